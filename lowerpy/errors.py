@@ -1,0 +1,34 @@
+"""Every error that lowerpy raises on purpose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class LowerpyError(Exception):
+    """The base of every error that lowerpy raises on purpose."""
+
+    def within(self, place: object) -> None:
+        """Put `place` before the message, so that an error gains context as it rises."""
+        self.args = (f"{place}: {self}",)
+
+
+class InvalidModel(LowerpyError):
+    """The model is damaged, or breaks the rules of its format or of an op."""
+
+
+class Unsupported(LowerpyError):
+    """The model is valid, but lowerpy or the destination cannot express it."""
+
+
+class InvalidInput(LowerpyError):
+    """An argument, a tensor or a path that the caller gave cannot be used."""
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Name `place` in any lowerpy error that the block raises."""
+    try:
+        yield
+    except LowerpyError as error:
+        error.within(place)
+        raise
