@@ -20,6 +20,10 @@ class Unsupported(LowerpyError):
     """The model is valid, but lowerpy or the destination cannot express it."""
 
 
+class NotKnown(Unsupported):
+    """A rank, size or value is needed that only a run can tell. A rule that raises this declines."""
+
+
 class InvalidInput(LowerpyError):
     """An argument, a tensor or a path that the caller gave cannot be used."""
 

@@ -1,0 +1,116 @@
+"""The ops of mir and loco that newer ones replace. Importers emit them; the legacy passes lower them."""
+
+import functools
+from typing import Any, Literal
+
+from lowerpy.ir import build
+from lowerpy.ir.op import AnyOrder, Composite, normalize_axis, require
+from lowerpy.ir.ops.binary import EltwiseAdd, EltwiseDiv, EltwiseMax, EltwiseMin, EltwiseMul, EltwiseSub
+from lowerpy.ir.ops.matrix import MatMul
+from lowerpy.ir.ops.reduction import ReduceFunc, TensorReduce
+from lowerpy.ir.ops.shape import TensorSqueeze
+from lowerpy.ir.types import TensorType
+from lowerpy.ir.value import Value
+
+_BINARY = {
+    "add": EltwiseAdd(),
+    "sub": EltwiseSub(),
+    "mul": EltwiseMul(),
+    "div": EltwiseDiv(),
+    "max": EltwiseMax(),
+    "min": EltwiseMin(),
+}
+
+
+class Elementwise(Composite, AnyOrder):
+    """((a op b) op c) ..., with broadcasting."""
+
+    kind: Literal["add", "sub", "mul", "div", "max", "min"]
+
+    def expand(self, first: Value, *others: Value) -> Value:
+        require(self.kind in _BINARY, f"{self.kind!r} is not one of {', '.join(_BINARY)}")
+        return functools.reduce(_BINARY[self.kind], others, first)
+
+
+def _reduced(x: Value, op: TensorReduce, keep_dims: bool, like: Value | TensorType | None) -> Value:
+    y = op(x, like=like)
+    return y if keep_dims or not op.axes else TensorSqueeze(op.axes)(y)
+
+
+class ReduceMean(Composite):
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+
+    def expand(self, x: Value, *, like: Any = None) -> Value:
+        return _reduced(x, TensorReduce(self.axes, ReduceFunc.MEAN), self.keep_dims, like)
+
+
+class Reduce(Composite):
+    func: ReduceFunc
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+
+    def expand(self, x: Value, *, like: Any = None) -> Value:
+        """`like` gives a quantized result its own scale."""
+        if self.func is ReduceFunc.MEAN:
+            return ReduceMean(self.axes, self.keep_dims)(x, like=like)
+        return _reduced(x, TensorReduce(self.axes, self.func), self.keep_dims, like)
+
+
+class Legacy(Composite):
+    """An op that `lower-legacy` expands."""
+
+
+class Gemm(Legacy):
+    """alpha * a @ b + beta * c."""
+
+    alpha: float = 1.0
+    beta: float = 1.0
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def expand(self, a: Value, b: Value, c: Value | None = None) -> Value:
+        y = MatMul(self.transpose_a, self.transpose_b)(a, b)
+        y = y if self.alpha == 1 else y * self.alpha
+        return y if c is None or self.beta == 0 else y + (c if self.beta == 1 else c * self.beta)
+
+
+class BiasAdd(Legacy):
+    """Add a vector along `axis`."""
+
+    axis: int = -1
+
+    def expand(self, x: Value, bias: Value) -> Value:
+        return x + build.unsqueeze(bias, range(1, x.rank - normalize_axis(self.axis, x.rank)))
+
+
+class Codec(Legacy):
+    """A change between a source's layout and the IR's, at any number of spatial axes."""
+
+
+class FeatureEncode(Codec):
+    """[batch, channels, *spatial] to channels-last."""
+
+    def expand(self, x: Value) -> Value:
+        return build.move_axis(x, 1, -1)
+
+
+class FeatureDecode(Codec):
+    """Channels-last to [batch, channels, *spatial]."""
+
+    def expand(self, x: Value) -> Value:
+        return build.move_axis(x, -1, 1)
+
+
+class FilterEncode(Codec):
+    """[outputs, inputs, *spatial] to the layout of `Conv2D`, or at rank 5 of `Conv3D`."""
+
+    def expand(self, w: Value) -> Value:
+        return build.transpose(w, (2, 3, 4, 1, 0)) if w.rank == 5 else build.move_axis(w, 1, -1)
+
+
+class DepthwiseFilterEncode(Codec):
+    """[outputs, 1, height, width] to the layout of `DepthwiseConv2D`."""
+
+    def expand(self, w: Value) -> Value:
+        return build.transpose(w, (1, 2, 3, 0))
