@@ -1,1 +1,46 @@
+"""Convert TFLite and ONNX models to circle, TFLite and C++ through a typed graph IR.
+
+The names below load their modules on first use, so that importing lowerpy costs nothing.
+"""
+
+import importlib
+
+from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported
+
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False  # Spares importing `typing`.
+if TYPE_CHECKING:
+    from lowerpy.importers import load
+    from lowerpy.ir import DType, Graph, Model, Quantization, TensorType, Value, build, constant, ops
+    from lowerpy.passes.rules import rule
+    from lowerpy.tools.convert import convert, save
+
+_HOMES = {
+    "importers": "load",
+    "importers.onnx": "handles",
+    "ir": "DType Graph Model Node Quantization TensorType Value build constant ops",
+    "ir.networkx_view": "to_networkx",
+    "passes.rules": "rule",
+    "tools.compile": "compile",
+    "tools.convert": "convert save",
+    "tools.diff": "diff",
+    "tools.dump": "dump",
+    "tools.inspect": "inspect",
+    "tools.migrate": "migrate",
+    "tools.run": "run",
+    "tools.verify": "verify",
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+__all__ = ["InvalidInput", "InvalidModel", "LowerpyError", "Unsupported", *_MODULES]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'lowerpy' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"lowerpy.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

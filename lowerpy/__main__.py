@@ -1,0 +1,3 @@
+from lowerpy.cli import main
+
+main(prog_name="lowerpy")

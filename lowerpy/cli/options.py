@@ -1,0 +1,43 @@
+"""Options and wording that several commands share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def _parse_shapes(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        name, equals, shape = text.rpartition("=")
+        sizes = re.split(r"\s*[,xX*\u00d7]\s*|\s+", shape.strip("[]() ,"))
+        if not equals or not all(re.fullmatch(r"-1|[0-9]*", size) for size in sizes) or "" in sizes[1:]:
+            raise click.BadParameter(f"{text!r} is not of the form NAME=1,3,224,224")
+        shapes[name] = tuple(int(size) for size in sizes if size)
+    return shapes
+
+
+input_shapes = click.option(
+    "--input-shape",
+    "input_shapes",
+    metavar="NAME=1,224,224,3",
+    multiple=True,
+    callback=_parse_shapes,
+    help="Pin or change an input's shape; -1 leaves a size as it is. Repeat for more inputs.",
+)
+target = click.option(
+    "--target",
+    type=click.Choice(["onert", "litert", "generic"]),
+    help="The runtime that the result is for.",
+)
+
+
+def byte_size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.{unit != 'B':d}f} {unit}"
+        count /= 1000
+    return f"{count:.2f} GB"

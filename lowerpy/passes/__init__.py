@@ -1,0 +1,1 @@
+"""Passes rewrite a model in place. `pipeline` orders them, `manager` runs them, `rules` drives rewrites."""

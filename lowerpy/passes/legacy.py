@@ -1,0 +1,40 @@
+"""Rewrites from the legacy ops to the ones that replace them."""
+
+from lowerpy.ir import Node, Value, ops
+from lowerpy.passes.manager import Pass
+from lowerpy.passes.rules import expanding, rule
+
+
+@rule(ops.Elementwise)
+def chain_elementwise(op: ops.Elementwise, *operands: Value) -> Value:
+    """Elementwise(a, b, c)  ->  (a op b) op c."""
+    return op.expand(*operands)
+
+
+@rule(ops.Reduce, quantized=True)
+def lower_reduce(op: ops.Reduce, x: Value, *, node: Node) -> Value:
+    """Reduce(MEAN)  ->  ReduceMean, and any other Reduce  ->  TensorReduce and a reshape."""
+    return op.expand(x, like=node.output)
+
+
+@rule(ops.ReduceMean, quantized=True)
+def lower_reduce_mean(op: ops.ReduceMean, x: Value, *, node: Node) -> Value:
+    """ReduceMean  ->  TensorReduce(MEAN), and a reshape unless it keeps dimensions."""
+    return op.expand(x, like=node.output)
+
+
+LOWER_ELEMENTWISE = Pass.of_rules(
+    "lower-elementwise", "n-ary Elementwise to a chain of binary ops", [chain_elementwise], optional=False
+)
+LOWER_REDUCE = Pass.of_rules(
+    "lower-reduce",
+    "Reduce and ReduceMean to TensorReduce and a reshape",
+    [lower_reduce, lower_reduce_mean],
+    optional=False,
+)
+LOWER_LEGACY = Pass.of_rules(
+    "lower-legacy",
+    "Gemm, Pool, BiasAdd and the layout codecs to canonical ops",
+    [expanding(ops.Legacy, name="expand_legacy")],
+    optional=False,
+)

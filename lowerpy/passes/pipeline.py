@@ -1,0 +1,36 @@
+"""The order of the passes."""
+
+from collections.abc import Collection
+
+from lowerpy.errors import InvalidInput
+from lowerpy.ir import Model
+from lowerpy.passes import fold, legacy, shapes
+from lowerpy.passes.manager import Context, Pass
+from lowerpy.passes.targets import fit
+
+LOWERING = (shapes.PASS, legacy.LOWER_ELEMENTWISE, legacy.LOWER_REDUCE, legacy.LOWER_LEGACY)
+OPTIMIZING = (fold.REMOVE_DEAD_CODE, fold.MERGE_COMMON, fold.FOLD)
+FITTING = (fit.PASS,)
+PIPELINE = LOWERING + OPTIMIZING + FITTING
+
+
+def named(name: str) -> Pass:
+    for step in PIPELINE:
+        if step.name == name:
+            return step
+    raise InvalidInput(f"there is no pass named {name!r}; `lowerpy passes` lists them")
+
+
+def choose(
+    model: Model, context: Context, only: Collection[str] | None = None, skip: Collection[str] = ()
+) -> list[Pass]:
+    """The passes for one conversion: those that correctness needs, and the optional ones that are wanted."""
+    for step in map(named, skip):
+        if not step.optional:
+            raise InvalidInput(f"the pass {step.name} cannot be skipped: the output would not run")
+    default = PIPELINE if context.optimize else ()
+    wanted = set(default if only is None else map(named, only))
+    if model.format not in ("tflite", "circle"):
+        # Runtimes need weights to be constants, and other sources lay them out with ops.
+        wanted |= {fold.REMOVE_DEAD_CODE, fold.FOLD}
+    return [step for step in PIPELINE if not step.optional or (step in wanted and step.name not in skip)]

@@ -1,0 +1,182 @@
+"""Rules, and the one driver that applies them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from lowerpy.errors import LowerpyError, NotKnown
+from lowerpy.ir import Graph, Node, Op, Origin, Value
+from lowerpy.ir.graph import nodes_behind
+from lowerpy.ir.op import as_list
+
+# How often a replacement may be replaced in turn before its rule is taken to loop.
+MAX_GENERATIONS = 200
+
+
+class BadRule(LowerpyError):
+    """A rule broke a type or a shape, or will not settle."""
+
+
+class Rule:
+    """A function from a node to its replacement or None. Make one with `@rule`."""
+
+    def __init__(self, function: Callable[..., Any], roots: tuple[type[Op], ...], quantized: bool) -> None:
+        self.function, self.roots, self.quantized = function, roots, quantized
+        self.name, self.__doc__ = function.__name__, function.__doc__
+        code = function.__code__
+        self.keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+
+    def apply(self, node: Node, extras: dict[str, Any]) -> list[Value]:
+        """The values to put in place of the node's results; empty if the rule declines."""
+        keywords = {name: node if name == "node" else extras[name] for name in self.keywords}
+        try:
+            result = self.function(node.op, *node.inputs, **keywords)
+            if result is None and node.op.commutative:
+                result = self.function(node.op, *node.inputs[::-1], **keywords)
+        except NotKnown:
+            return []
+        except LowerpyError as error:
+            error.within(f"rule {self.name} at {node}")
+            raise
+        return as_list(result)
+
+
+def rule(*roots: type[Op], quantized: bool = False) -> Callable[[Callable[..., Any]], Rule]:
+    """Make a function a rule for nodes whose op is one of `roots`.
+
+    It is called with the op and the operands, in both orders if the op is commutative, and returns
+    the value or values to use in place of the results, or None to decline. It must change nothing.
+    A keyword-only parameter named `node` receives the node, and one named `context` the pass's context.
+    It sees nodes with a quantized operand or result only if `quantized` is set.
+    """
+    return lambda function: Rule(function, roots, quantized)
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule], **extras: Any) -> Counter[str]:
+    """Apply `rules` in one forward sweep, to replacements too, and count how often each fired."""
+    by_op: dict[type[Op], list[Rule]] = {}
+    for kind in {type(node.op) for node in graph.nodes}:
+        by_op[kind] = [rule for rule in rules if issubclass(kind, rule.roots)]
+    fired: Counter[str] = Counter()
+    if not any(by_op.values()):
+        return fired
+    sweep = _Sweep(graph)
+    pending = [(node, 0) for node in reversed(graph.nodes)]
+    while pending:
+        node, generation = pending.pop()
+        if not sweep.reach(node):
+            continue
+        if (candidates := by_op.get(kind := type(node.op))) is None:
+            candidates = by_op[kind] = [rule for rule in rules if issubclass(kind, rule.roots)]
+        quantized = bool(candidates) and node.is_quantized
+        for rule in candidates:
+            if quantized and not rule.quantized:
+                continue
+            values = rule.apply(node, extras)
+            if values and values != list(node.outputs):
+                if generation == MAX_GENERATIONS:
+                    raise BadRule(f"rule {rule.name} does not settle at {node}")
+                fired[rule.name] += 1
+                pending += [(new, generation + 1) for new in reversed(sweep.replace(node, values, rule))]
+                break
+    sweep.finish()
+    return fired
+
+
+class _Sweep:
+    """The bookkeeping of one sweep: use counts, dead nodes, and values that stand for others."""
+
+    def __init__(self, graph: Graph) -> None:
+        graph.count_uses()
+        self.graph = graph
+        self.alive = set(graph.nodes)
+        self.reached: dict[Node, None] = {}
+        self.successors: dict[Value, Value] = {}
+
+    def current(self, value: Value) -> Value:
+        while value in self.successors:
+            value = self.successors[value]
+        return value
+
+    def reach(self, node: Node) -> bool:
+        if node not in self.alive:
+            return False
+        if not self.successors.keys().isdisjoint(node.inputs):
+            node.inputs = tuple(map(self.current, node.inputs))
+        self.reached[node] = None
+        return True
+
+    def replace(self, node: Node, values: list[Value], rule: Rule) -> list[Node]:
+        """Put `values` in place of the node's results, and return the nodes that they bring."""
+        _check_replacement(node, values, rule)
+        fresh = nodes_behind(values, self.alive)
+        origin = node.origin or Origin(node.outputs[0].name)
+        for new in fresh:
+            if not set(node.outputs).isdisjoint(new.inputs):
+                raise BadRule(f"rule {rule.name} builds the replacement of {node} on that node's own result")
+            new.origin = new.origin or origin
+            for value in new.outputs:
+                value.uses = 0
+                self.successors.pop(value, None)
+            for value in new.operands:
+                self.current(value).uses += 1
+        self.alive.update(fresh)
+        for old, value in zip(node.outputs, values):
+            if not value.name and (value.is_constant or value.node in fresh):
+                _inherit(value, old)
+            self.current(value).uses += old.uses
+            old.uses = 0
+            self.successors[old] = value
+        self._remove(node)
+        return fresh
+
+    def _remove(self, node: Node) -> None:
+        """Drop the node, and those before it that nothing else needs."""
+        dead = [node]
+        while dead:
+            node = dead.pop()
+            self.alive.discard(node)
+            self.reached.pop(node, None)
+            for value in map(self.current, node.operands):
+                value.uses -= 1
+                maker = value.node
+                if maker and not any(y.uses for y in maker.outputs) and not maker.op.has_effects:
+                    dead.append(maker)
+
+    def finish(self) -> None:
+        self.graph.nodes = list(self.reached)
+        self.graph.outputs = list(map(self.current, self.graph.outputs))
+
+
+def _check_replacement(node: Node, values: list[Value], rule: Rule) -> None:
+    if len(values) != len(node.outputs) or not all(isinstance(value, Value) for value in values):
+        raise BadRule(f"rule {rule.name} must give {len(node.outputs)} values for {node}, not {values}")
+    for old, value in zip(node.outputs, values):
+        if not old.type.may_equal(value.type):
+            raise BadRule(f"rule {rule.name} replaces {old.type} with {value.type} at {node}")
+        if value.node is node:
+            raise BadRule(f"rule {rule.name} keeps some results of {node} and replaces others")
+
+
+def _inherit(value: Value, old: Value) -> None:
+    """Later nodes were typed with the old value's symbols, so its successor takes them over."""
+    value.name = old.name
+    if not value.is_constant:
+        value.type, value.extra = old.type.refined(value.type), old.extra
+        value.contents = old.contents if value.contents is None else value.contents
+
+
+def rules_in(namespace: dict[str, Any]) -> list[Rule]:
+    """The rules among a module's globals, in order."""
+    return [item for item in namespace.values() if isinstance(item, Rule)]
+
+
+def expanding(*roots: type[Op], name: str = "expand") -> Rule:
+    """The rule that replaces these ops by their `expand`."""
+
+    def expand(op: Op, *inputs: Value | None) -> Iterable[Value] | Value | None:
+        result: Iterable[Value] | Value | None = op.expand(*inputs)
+        return result
+
+    expand.__name__ = name
+    return Rule(expand, roots, quantized=True)

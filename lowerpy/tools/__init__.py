@@ -1,0 +1,1 @@
+"""Whole-model jobs, built on the importers, passes and exporters."""

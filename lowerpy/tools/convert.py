@@ -1,0 +1,142 @@
+"""Convert a model: import, run the passes, export."""
+
+import gc
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from lowerpy.errors import InvalidInput, Unsupported
+from lowerpy.files import PathLike, replacing, replacing_folder
+from lowerpy.importers import load, model_file
+from lowerpy.ir import Model
+from lowerpy.passes import pipeline, targets
+from lowerpy.passes.manager import Context, PassRecord, run_passes
+
+Format = Literal["tflite", "circle", "nnpackage"]
+Shapes = Mapping[str, Sequence[int]]
+
+_FORMATS: dict[str, Format] = {
+    ".circle": "circle",
+    ".tflite": "tflite",
+    ".lite": "tflite",
+    ".nnpkg": "nnpackage",
+}
+_DEFAULT_TARGETS = {"circle": "onert", "nnpackage": "onert", "tflite": "litert"}
+
+
+class Conversion(NamedTuple):
+    """What a conversion did. `will_not_run` says why the target's runtime cannot run the file, if so."""
+
+    destination: Path
+    target: str
+    operators: int
+    size: int
+    seconds: float
+    passes: list[PassRecord]
+    notes: list[str]
+    will_not_run: list[str]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is many small objects that all stay alive; scanning them again and again is not linear."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def as_model(source: Model | PathLike, input_shapes: Shapes | None = None) -> Model:
+    """A model of our own to change: loaded from a path, or copied."""
+    return source.copy() if isinstance(source, Model) else load(source, input_shapes)
+
+
+def output_format(destination: Path) -> Format:
+    if (format := _FORMATS.get(destination.suffix.lower())) is None:
+        raise InvalidInput(f"cannot tell the format of {destination}: end it in .circle, .tflite or .nnpkg")
+    return format
+
+
+def convert(
+    source: Model | PathLike,
+    destination: PathLike,
+    *,
+    target: str | None = None,
+    optimize: bool = True,
+    input_shapes: Shapes | None = None,
+    channels_last: bool | Sequence[str] = False,
+    strict: bool = False,
+    passes: Collection[str] | None = None,
+    skip_passes: Collection[str] = (),
+    verify_each: bool = False,
+    after_pass: Callable[[Model, PassRecord], None] | None = None,
+) -> Conversion:
+    """Write `source`, a file or a model, as a .circle or .tflite file or an .nnpkg folder.
+
+    target: "onert" (the default for .circle and .nnpkg), "litert" (for .tflite) or "generic".
+    optimize: False does only what correctness needs.
+    input_shapes: shapes by input name, to pin dynamic dimensions or resize the model.
+    channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
+    strict: refuse to write a file that the target's runtime will not run.
+    passes, skip_passes: the only optional passes to run, and ones to leave out, by name.
+    verify_each: run the IR's verifier after each pass.
+    after_pass: called with the model and the record after each pass.
+
+    A model given as `source` is not changed. On any error, `destination` stays as it was.
+    """
+    started = time.perf_counter()
+    destination = Path(destination)
+    format = output_format(destination)
+    if not isinstance(source, Model):
+        _refuse_overwriting(Path(source), destination)
+    chosen = targets.get(target or _DEFAULT_TARGETS[format])
+    context = Context(chosen, optimize=optimize, input_shapes=input_shapes, channels_last=channels_last)
+    with collector_paused():
+        model = as_model(source, input_shapes)
+        steps = pipeline.choose(model, context, passes, skip_passes)
+        records = run_passes(model, steps, context, verify_each=verify_each, after=after_pass)
+        operators, size = _write(model, destination, format, context, strict)
+    seconds, notes = time.perf_counter() - started, model.notes + context.notes
+    return Conversion(destination, chosen.name, operators, size, seconds, records, notes, context.will_not_run)
+
+
+def save(model: Model, destination: PathLike, *, target: str | None = None, optimize: bool = True) -> Conversion:
+    """Write a model, as `convert` does. The model is not changed."""
+    return convert(model, destination, target=target, optimize=optimize)
+
+
+def _refuse_overwriting(source: Path, destination: Path) -> None:
+    if os.path.exists(source) and os.path.exists(destination):
+        inside = destination / "model.circle" if destination.is_dir() else destination
+        if source.samefile(destination) or (inside.exists() and model_file(source).samefile(inside)):
+            raise InvalidInput(f"{destination} is the source; choose another destination")
+
+
+def _write(model: Model, destination: Path, format: Format, context: Context, strict: bool) -> tuple[int, int]:
+    """The number of operators and of bytes written."""
+    from lowerpy.exporters import flatbuffer
+
+    def check_runs(size: int) -> None:
+        if size >= 2**31 and context.target.name == "onert":
+            context.will_not_run.append("the file is over 2 GiB, which onert 0.1.0 cannot load")
+        if strict and context.will_not_run:
+            raise Unsupported("\n  ".join([f"{context.target.name} would not run it:", *context.will_not_run]))
+
+    check_runs(0)
+    if format == "nnpackage":
+        from lowerpy.exporters import nnpackage
+
+        with replacing_folder(destination) as folder:
+            operators = nnpackage.write(model, folder)
+            check_runs(size := sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()))
+    else:
+        with replacing(destination) as file:
+            operators = flatbuffer.write(model, file, format)
+            check_runs(size := file.seek(0, os.SEEK_END))
+    return operators, size
