@@ -51,7 +51,7 @@ def _size(size: Size, sources: Sequence[Value]) -> Value:
         quotient, rest = dims.long_divide(size, length)
         if quotient != 0:
             return _sum_of_product(_size(length, sources), quotient, rest, sources)
-    for symbol in max(size.terms, key=len):
+    for symbol in size.leading:
         if symbol.recipe[:1] in (("//",), ("+",)):
             operands = [_size(operand, sources) for operand in symbol.recipe[1:]]
             value = maximum(operands[0], 0) if len(operands) == 1 else operands[0] // operands[1]

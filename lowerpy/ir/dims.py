@@ -45,6 +45,11 @@ class Dim:
         (monomial, factor), *rest = self.terms.items()
         return monomial[0] if not rest and factor == 1 and len(monomial) == 1 else None
 
+    @property
+    def leading(self) -> Monomial:
+        """The term of highest degree, and among those of the newest symbols."""
+        return max(self.terms, key=_degree)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Dim) and self.terms == other.terms
 
@@ -127,11 +132,11 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
 def long_divide(size: Size, divisor: Dim) -> tuple[Size, Size]:
     """(q, r) with size == q * divisor + r, by long division on leading terms."""
     quotient: Size = 0
-    lead = max(divisor.terms, key=_degree)
+    lead = divisor.leading
     for _ in range(MAX_FACTORS):
         if not isinstance(size, Dim):
             break
-        top = max(size.terms, key=_degree)
+        top = size.leading
         factor, rest = divmod(size.terms[top], divisor.terms[lead])
         if rest or Counter(lead) - Counter(top):
             break
