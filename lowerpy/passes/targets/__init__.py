@@ -1,15 +1,17 @@
-"""What each runtime runs."""
+"""What each runtime runs, and the pass that rewrites a model until it fits."""
 
-from lowerpy.ir import Composite, Node
+import importlib
 
+from lowerpy.errors import InvalidInput
+from lowerpy.passes.targets.target import Kernel, Limit, Target, runs
 
-class Target:
-    def __init__(self, name: str) -> None:
-        self.name = name
+__all__ = ["NAMES", "Kernel", "Limit", "Target", "get", "runs"]
 
-    def supports(self, node: Node) -> bool:
-        return not isinstance(node.op, Composite)
+NAMES = ("onert", "litert", "generic")
 
 
 def get(name: str) -> Target:
-    return Target(name)
+    if name not in NAMES:
+        raise InvalidInput(f"there is no target named {name!r}; the targets are {', '.join(NAMES)}")
+    target: Target = importlib.import_module(f"{__name__}.{name}").TARGET
+    return target

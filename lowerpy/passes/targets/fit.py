@@ -1,12 +1,135 @@
-"""Expand what the target lacks."""
+"""Rewrite what the target lacks until everything fits, and say what cannot."""
 
-from lowerpy.ir import ops
-from lowerpy.passes.manager import Pass
-from lowerpy.passes.rules import expanding
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-PASS = Pass.of_rules(
-    "fit-target",
-    "rewrite what the target lacks",
-    [expanding(ops.Standardize, ops.EltwiseErf)],
-    optional=False,
-)
+from lowerpy.errors import Unsupported
+from lowerpy.ir import Model, Node, Op, Value, ops
+from lowerpy.passes import fold
+from lowerpy.passes.manager import Context, Pass
+from lowerpy.passes.rules import Rule, rewrite, rule
+from lowerpy.passes.targets import rewrites
+from lowerpy.passes.targets.target import ANY, Target, label, rank_of
+
+# A message names this many nodes for each reason.
+NODES_NAMED = 8
+
+
+class Findings:
+    """Nodes grouped by what there is to say of them."""
+
+    def __init__(self) -> None:
+        self.groups: dict[tuple[str, str], dict[str, None]] = {}
+
+    def add(self, node: Node, remark: str) -> None:
+        operator = (node.origin and node.origin.operator) or node.op.name
+        name = node.origin.name if node.origin else "".join(y.name for y in node.outputs[:1])
+        self.groups.setdefault((operator, remark), {})[name] = None
+
+    def lines(self) -> Iterator[str]:
+        for (operator, remark), names in self.groups.items():
+            listed = ", ".join([repr(name) for name in names if name][:NODES_NAMED])
+            more = f" and {len(names) - NODES_NAMED} more" if len(names) > NODES_NAMED else ""
+            yield f"{operator} {listed}{more}".rstrip() + f": {remark}"
+
+
+class Fitter:
+    """One run of the pass."""
+
+    def __init__(self, model: Model, target: Target) -> None:
+        self.target = target
+        self.given = set(model.all_nodes())
+        self.from_flatbuffer = model.format in ("tflite", "circle")
+        self.fired: Counter[str] = Counter()
+        self.notes = Findings()
+        self.misfits: set[Node] = set()
+
+    def is_own(self, node: Node) -> bool:
+        """Whether the node is an operator of a TFLite or circle source."""
+        return self.from_flatbuffer and node in self.given and bool(node.origin and node.origin.operator)
+
+    def fits(self, node: Node, target: Target) -> bool:
+        return bool(self.is_own(node) and target.keeps(node)) or target.supports(node)
+
+    def replacement(self, node: Node) -> list[Value]:
+        if node not in self.given and (values := self.first(rewrites.TIDYING, node, self.target)):
+            return values
+        target: Target | None = self.target
+        while target and not self.fits(node, target):
+            if values := self.first(candidates(node, target), node, target):
+                return values
+            self.misfits.add(node)
+            target = target.fallback
+        return []
+
+    def first(self, rules: Iterable[Rule], node: Node, target: Target) -> list[Value]:
+        """What the first rule that applies makes of the node."""
+        extras, quantized = {"target": target, "note": self.notes.add}, node.is_quantized
+        for candidate in rules:
+            applies = isinstance(node.op, candidate.roots) and (candidate.quantized or not quantized)
+            if applies and (values := candidate.apply(node, extras)) and values != list(node.outputs):
+                self.fired[candidate.name] += 1
+                return values
+        return []
+
+
+def candidates(node: Node, target: Target) -> Iterator[Rule]:
+    """The rules that may help a node that does not fit, the mildest first."""
+    yield from rewrites.AVOIDING
+    for kernel in reversed(kernels := target.kernels(node)):
+        if limit := target.broken(node, kernel):
+            yield from limit.fixes
+        if rank_of(node) > kernel.rank:
+            yield from rewrites.LOWERING_RANK
+    if not kernels:
+        yield from rewrites.RETYPING
+    yield from rewrites.REPLACING
+
+
+def fit(model: Model, context: Context) -> Counter[str]:
+    target = context.target
+    fitter = Fitter(model, target)
+
+    @rule(Op, quantized=True)
+    def fit_target(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
+        return fitter.replacement(node) or None
+
+    for graph in model.all_graphs():
+        if rewrite(graph, [fit_target]):
+            fold.remove_dead_code(graph, context)
+    refused, announced = Findings(), Findings()
+    for node in model.all_nodes():
+        if node in fitter.misfits:
+            (announced if _may_stay(node, fitter) else refused).add(node, _reason(node, target))
+    if refused.groups:
+        raise Unsupported(
+            "\n  ".join([f"these operators cannot be made to run on {target.name}:", *refused.lines()])
+        )
+    context.notes += fitter.notes.lines()
+    context.will_not_run += [*_interface_faults(model, target), *announced.lines()]
+    return fitter.fired
+
+
+def _may_stay(node: Node, fitter: Fitter) -> bool:
+    """Whether the node is right for other readers, and the target will say that it cannot run it."""
+    if isinstance(node.op, ops.Opaque) and node.op.custom:
+        return True
+    fallback = fitter.target.fallback
+    return fallback is not None and not fitter.target.kernels(node) and fitter.fits(node, fallback)
+
+
+def _reason(node: Node, target: Target) -> str:
+    is_static = all(x.type.is_static for x in node.operands) or isinstance(node.op, ops.Opaque)
+    return target.lack(node) + ("" if is_static else " (fixed shapes may help: see --input-shape)")
+
+
+def _interface_faults(model: Model, target: Target) -> Iterator[str]:
+    main = model.main
+    ends = [("input", x.name, x) for x in main.inputs]
+    ends += [("output", name, y) for name, y in zip(main.output_names, main.outputs)]
+    for side, name, value in ends:
+        if ANY not in target.interface and label(value) not in target.interface:
+            yield f"{side} {name!r} is {value.dtype.name.lower()}, which {target.name}'s API does not take"
+
+
+PASS = Pass("fit-target", "rewrite what the target lacks into what it has", fit, optional=False)
