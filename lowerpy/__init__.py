@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "importers": "load",
     "importers.onnx": "handles",
-    "ir": "DType Graph Model Node Quantization TensorType Value build constant ops",
+    "ir": "Activation DType Graph Model Node Quantization TensorType Value build constant edit ops",
     "ir.networkx_view": "to_networkx",
     "passes.rules": "rule",
     "tools.compile": "compile",
@@ -29,6 +29,7 @@ _HOMES = {
     "tools.inspect": "inspect",
     "tools.migrate": "migrate",
     "tools.run": "run",
+    "tools.script": "apply",
     "tools.verify": "verify",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

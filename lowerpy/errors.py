@@ -36,3 +36,8 @@ def within(place: object) -> Iterator[None]:
     except LowerpyError as error:
         error.within(place)
         raise
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name in a model cannot drive a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from lowerpy import LowerpyError, __version__
+from lowerpy import __version__
+from lowerpy.errors import LowerpyError, printable
 
 _COMMANDS = ("convert", "verify", "run", "inspect", "dump", "diff", "migrate", "compile", "ops", "passes")
 
@@ -23,7 +24,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except LowerpyError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
         except MemoryError:
             raise click.ClickException("out of memory") from None
 

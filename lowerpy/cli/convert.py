@@ -1,9 +1,19 @@
+"""`lowerpy convert`."""
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from lowerpy.cli import options
+from lowerpy.errors import printable
+
+if TYPE_CHECKING:
+    from lowerpy.tools.convert import Conversion
+
+
+def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -> list[str]:
+    return [name.strip() for names in lists for name in names.split(",") if name.strip()]
 
 
 @click.command("convert")
@@ -11,20 +21,54 @@ from lowerpy.cli import options
 @click.argument("destination", type=options.PATH)
 @options.target
 @options.input_shapes
+@click.option("--channels-last", "all_channels_last", is_flag=True, help="Make image inputs and outputs NHWC.")
+@click.option("--channels-last-for", metavar="NAME", multiple=True, help="The same for one input or output.")
+@click.option("--inputs", metavar="NAME", multiple=True, help="Start at this tensor. Repeat for more.")
+@click.option("--outputs", metavar="NAME", multiple=True, help="End at this tensor. Repeat for more.")
 @click.option("--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs.")
+@click.option("--passes", metavar="A,B", multiple=True, callback=_split, help="The only optional passes to run.")
+@click.option("--skip-pass", "skip_passes", metavar="NAME", multiple=True, callback=_split, help="Leave one out.")
 @click.option("--strict", is_flag=True, help="Refuse to write a file that the target will not run.")
+@click.option("--verify", is_flag=True, help="Run the source and the result, and compare them.")
+@click.option("--verify-each", is_flag=True, help="Check the IR after each pass.")
+@click.option("--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each change.")
+@click.option("-v", "--verbose", is_flag=True, help="Show what each pass did.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only errors, and what will not run.")
-def command(source: Path, destination: Path, quiet: bool, **settings: Any) -> None:
+def command(
+    source: Path,
+    destination: Path,
+    all_channels_last: bool,
+    channels_last_for: tuple[str, ...],
+    passes: list[str],
+    verify: bool,
+    dump_passes: Path | None,
+    verbose: bool,
+    quiet: bool,
+    **settings: Any,
+) -> None:
     """Convert a model to .circle, .tflite or an .nnpkg folder."""
     from lowerpy.tools.convert import convert
 
-    done = convert(source, destination, **settings)
+    if dump_passes:
+        from lowerpy.tools.dump import pass_dumper
+
+        settings["after_pass"] = pass_dumper(dump_passes)
+    channels_last = all_channels_last or channels_last_for
+    done = convert(source, destination, channels_last=channels_last, passes=passes or None, **settings)
+    if verbose:
+        _show_passes(done)
     if not quiet:
         size = options.byte_size(done.size)
         click.echo(
             f"{destination}: {done.operators} operators, {size}, for {done.target}, in {done.seconds:.2f} s"
         )
         for note in done.notes:
-            click.echo(f"note: {note}")
+            click.echo(f"note: {printable(note)}")
     for reason in done.will_not_run:
-        click.echo(f"warning: will not run on {done.target}: {reason}", err=True)
+        click.echo(f"warning: will not run on {done.target}: {printable(reason)}", err=True)
+
+
+def _show_passes(done: "Conversion") -> None:
+    for name, changes, nodes, seconds in done.passes:
+        did = ", ".join(f"{kind} x{count}" for kind, count in changes.most_common())
+        click.echo(f"{name:20} {seconds * 1000:7.1f} ms {nodes:7} nodes  {did}".rstrip())

@@ -36,10 +36,13 @@ _OTHER_FILES = (
 )
 
 
-def load(path: PathLike, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Model:
+def load(
+    path: PathLike, input_shapes: Mapping[str, Sequence[int]] | None = None, *, lenient: bool = False
+) -> Model:
     """Import a TFLite, circle or ONNX file. Weights stay in the file, so do not change it meanwhile.
 
-    `input_shapes` lets an ONNX model be typed at fixed sizes from the start.
+    `input_shapes` lets an ONNX model be typed at fixed sizes from the start. With `lenient`, its
+    unsupported operators become `Refused` nodes, so that it can be looked at, cut or mended by a rule.
     """
     path = model_file(Path(path))
     content = map_file(path)
@@ -51,7 +54,7 @@ def load(path: PathLike, input_shapes: Mapping[str, Sequence[int]] | None = None
         _refuse_other_files(content, path)
         from lowerpy.importers import onnx
 
-        return onnx.read(content, path, input_shapes or {})
+        return onnx.read(content, path, input_shapes or {}, lenient=lenient)
 
 
 def model_file(path: Path) -> Path:

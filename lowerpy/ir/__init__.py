@@ -1,6 +1,6 @@
 """The intermediate representation: typed values, immutable ops, and graphs of them."""
 
-from lowerpy.ir import build, ops
+from lowerpy.ir import build, edit, ops
 from lowerpy.ir.dims import Dim, Shape, Size, unknown
 from lowerpy.ir.graph import Graph, Model, Signature
 from lowerpy.ir.op import Activated, Activation, Composite, Op
@@ -27,6 +27,7 @@ __all__ = [
     "Value",
     "build",
     "constant",
+    "edit",
     "ops",
     "unknown",
 ]

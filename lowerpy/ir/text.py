@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from lowerpy.errors import printable
 from lowerpy.ir.graph import Graph, Model
 from lowerpy.ir.value import Value
 
@@ -12,7 +13,7 @@ _INLINE_ELEMENTS = 8
 
 def to_text(model: Model) -> str:
     """Each graph as `graph name(inputs)`, a line `%result: type = Op(attributes)(operands)` a node, `return`."""
-    return "\n\n".join("\n".join(_lines(graph)) for graph in model.all_graphs()) + "\n"
+    return "\n\n".join("\n".join(map(printable, _lines(graph))) for graph in model.all_graphs()) + "\n"
 
 
 def _quoted(name: str) -> str:

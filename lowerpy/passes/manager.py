@@ -21,11 +21,13 @@ class Context:
         self,
         target: "Target",
         *,
+        format: str = "",
         optimize: bool = True,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         channels_last: bool | Sequence[str] = False,
     ) -> None:
         self.target, self.optimize = target, optimize
+        self.format = format  # Of the destination: "tflite", "circle" or "nnpackage".
         self.input_shapes, self.channels_last = input_shapes or {}, channels_last
         self.notes: list[str] = []
         # Reasons why the target's runtime will not run a file that is nonetheless right.

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from lowerpy.errors import InvalidInput, Unsupported
 from lowerpy.files import PathLike, replacing, replacing_folder
 from lowerpy.importers import load, model_file
-from lowerpy.ir import Model
+from lowerpy.ir import Model, edit
 from lowerpy.passes import pipeline, targets
 from lowerpy.passes.manager import Context, PassRecord, run_passes
 
@@ -52,9 +52,9 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def as_model(source: Model | PathLike, input_shapes: Shapes | None = None) -> Model:
+def as_model(source: Model | PathLike, input_shapes: Shapes | None = None, *, lenient: bool = False) -> Model:
     """A model of our own to change: loaded from a path, or copied."""
-    return source.copy() if isinstance(source, Model) else load(source, input_shapes)
+    return source.copy() if isinstance(source, Model) else load(source, input_shapes, lenient=lenient)
 
 
 def output_format(destination: Path) -> Format:
@@ -70,6 +70,8 @@ def convert(
     target: str | None = None,
     optimize: bool = True,
     input_shapes: Shapes | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
     channels_last: bool | Sequence[str] = False,
     strict: bool = False,
     passes: Collection[str] | None = None,
@@ -82,6 +84,7 @@ def convert(
     target: "onert" (the default for .circle and .nnpkg), "litert" (for .tflite) or "generic".
     optimize: False does only what correctness needs.
     input_shapes: shapes by input name, to pin dynamic dimensions or resize the model.
+    inputs, outputs: convert only the part between these tensors.
     channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
     strict: refuse to write a file that the target's runtime will not run.
     passes, skip_passes: the only optional passes to run, and ones to leave out, by name.
@@ -96,9 +99,14 @@ def convert(
     if not isinstance(source, Model):
         _refuse_overwriting(Path(source), destination)
     chosen = targets.get(target or _DEFAULT_TARGETS[format])
-    context = Context(chosen, optimize=optimize, input_shapes=input_shapes, channels_last=channels_last)
+    context = Context(
+        chosen, format=format, optimize=optimize, input_shapes=input_shapes, channels_last=channels_last
+    )
     with collector_paused():
-        model = as_model(source, input_shapes)
+        model = (
+            _part(source, inputs, outputs, input_shapes) if inputs or outputs else as_model(source, input_shapes)
+        )
+        edit.require_imported(model)
         steps = pipeline.choose(model, context, passes, skip_passes)
         records = run_passes(model, steps, context, verify_each=verify_each, after=after_pass)
         operators, size = _write(model, destination, format, context, strict)
@@ -109,6 +117,13 @@ def convert(
 def save(model: Model, destination: PathLike, *, target: str | None = None, optimize: bool = True) -> Conversion:
     """Write a model, as `convert` does. The model is not changed."""
     return convert(model, destination, target=target, optimize=optimize)
+
+
+def _part(source: Model | PathLike, inputs: Sequence[str], outputs: Sequence[str], shapes: Shapes | None) -> Model:
+    """Operators that cannot be imported do no harm outside the part. Its new inputs are pinned later."""
+    model = as_model(source, None if inputs else shapes, lenient=True)
+    edit.cut(model, inputs or None, outputs or None)
+    return model
 
 
 def _refuse_overwriting(source: Path, destination: Path) -> None:

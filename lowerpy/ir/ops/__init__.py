@@ -11,6 +11,7 @@ from lowerpy.ir.ops.norms import *
 from lowerpy.ir.ops.quantize import *
 from lowerpy.ir.ops.recurrent import *
 from lowerpy.ir.ops.reduction import *
+from lowerpy.ir.ops.refused import *
 from lowerpy.ir.ops.shape import *
 from lowerpy.ir.ops.slicing import *
 from lowerpy.ir.ops.spatial import *
