@@ -51,6 +51,9 @@ class EmbeddingLookup(Op):
     def infer(self, indices: Value, table: Value) -> TensorType:
         return table.type.with_shape(indices.shape + table.shape[1:])
 
+    def unranked(self, indices: Value, table: Value) -> TensorType:
+        return table.type.with_shape(None)
+
     def evaluate(self, indices: Array, table: Array) -> Array:
         return table.take(_checked(indices), 0)
 
