@@ -1,47 +1,110 @@
 """Constant folding, dead-code removal and common-subexpression merging."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
-from lowerpy.errors import LowerpyError
-from lowerpy.ir import Graph, Node, Op, Value, constant, ops
-from lowerpy.ir.interpreter import Interpreter
+import numpy as np
+
+from lowerpy.errors import LowerpyError, NotKnown, Unsupported
+from lowerpy.ir import Array, Graph, Node, Op, Value, constant, constants, ops
+from lowerpy.ir.interpreter import Interpreter, byte_count, compute_in_reals
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.rules import rewrite, rule
+from lowerpy.passes.rules import Rule, rewrite, rule
 
-# Folding may grow the file by this many bytes for one node.
+# No node's results are computed ahead of a run if they take more than this, unless they are a view.
+MAX_FOLDED_BYTES = 4 * 2**30
+# Folding may grow the file by this many bytes for any one node, and beyond that by this share in all.
 ALLOWED_GROWTH = 4096
+ALLOWED_SHARE = 0.01
+# What grows too much to keep may shrink again further on. This many bytes are computed on that chance.
+SPECULATION = 32 * 2**20
 
 
-def _bytes(value: Value) -> int:
+def evaluate_ahead(node: Node, arrays: Sequence[Any] | None = None) -> list[Array]:
+    """The stored results of a node on constants: views where they can be, and large ones out of memory."""
+    op = node.op
+    arrays = [x and x.data for x in node.inputs] if arrays is None else arrays
+    if isinstance(op, ops.TensorTranspose):
+        return [op.evaluate(*arrays)]
+    if (size := sum(byte_count(y.type) for y in node.outputs)) > MAX_FOLDED_BYTES:
+        limit = f"the limit of {MAX_FOLDED_BYTES // 2**30} GiB on a computed constant"
+        raise Unsupported(f"{node}: its {size / 2**30:,.1f} GiB are past {limit}")
+    if op.graphs:
+        raise NotKnown(f"{node} has subgraphs, which might never end")
+    if isinstance(op, ops.Reshaping) and node.output.type.is_static:
+        return [constants.reshaped(arrays[0], node.output.static_shape)]
+    if isinstance(op, ops.Eltwise | ops.Recode) and size > constants.BLOCK:
+        return [_in_blocks(node, arrays)]
+    return list(map(constants.kept, Interpreter().run_node(node, arrays)))
+
+
+def _in_blocks(node: Node, arrays: Sequence[Array]) -> Array:
+    """An element-wise node's result. Scales that vary along an axis are cut into the same blocks."""
+    x, y = node.inputs[0], node.output
+    if all(value.quant is None or value.quant.per_tensor for value in node.inputs + node.outputs):
+        return constants.computed(lambda *parts: Interpreter().run_node(node, parts)[0], *arrays)
+    if x.quant and not y.quant and len(arrays) == 1:
+        recode = partial(_dequantized, node)
+        return constants.computed(recode, arrays[0], *x.quant.spread(arrays[0].shape))
+    return constants.kept(compute_in_reals(node, arrays)[0])
+
+
+def _dequantized(node: Node, stored: Array, scale: Array, zero_point: Array) -> Array:
+    real = (stored.astype(np.float32) - zero_point.astype(np.float32)) * scale
+    return node.op.compute([real], node.outputs)[0]
+
+
+def _file_bytes(value: Value) -> int:
     size = value.size
     return size * value.dtype.bits // 8 if isinstance(size, int) else 2**63
 
 
-@rule(Op, quantized=True)
-def fold_constants(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
-    """op(constants)  ->  constant, unless the file would grow or weights would lose their quantization."""
-    if node.outputs and all(y.is_known for y in node.outputs):
-        return [constant(y.data, y.dtype) for y in node.outputs]
-    operands = node.operands
-    if not all(x.is_constant for x in operands) or op.has_effects or any(x.encoded for x in operands):
-        return None
-    # Each consumer of a shared constant pays for its share of it.
-    freed = sum(_bytes(x) // max(x.uses, 1) for x in operands)
-    if sum(map(_bytes, node.outputs)) > freed + ALLOWED_GROWTH:
-        return None
-    arrays: list[Any] = [x and x.data for x in inputs]
-    try:
-        if not any(x.quant for x in operands) or isinstance(op, ops.TensorReinterpret):
-            results = Interpreter().run_node(node, arrays)
-        elif isinstance(op, ops.Reshaping | ops.TensorTranspose):
-            results = [op.evaluate(*arrays)]
-        else:
+def _keeps_quantization(node: Node) -> bool:
+    """Whether folding would be anything but dequantize, compute and quantize again."""
+    rearranging = isinstance(node.op, ops.TensorReinterpret | ops.Reshaping | ops.TensorTranspose)
+    return rearranging or not any(x.quant for x in node.operands)
+
+
+def _folding(spare: int, speculation: int) -> Rule:
+    """The rule that folds, with so many bytes to grow the file by and to speculate with."""
+    # Results that are too large to keep, each with the bytes of the constants behind it.
+    held: dict[Value, tuple[Array, int]] = {}
+
+    @rule(Op, quantized=True)
+    def fold_constants(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
+        """op(constants)  ->  constant, unless the file would grow or weights would lose their quantization."""
+        nonlocal spare, speculation
+        if node.outputs and all(y.is_known for y in node.outputs):
+            return [constant(y.data, y.dtype) for y in node.outputs]
+        operands = node.operands
+        if not all((x.is_constant and not x.encoded) or x in held for x in operands):
             return None
-    except LowerpyError:
+        if op.has_effects or not _keeps_quantization(node):
+            return None
+        # Each consumer of a shared constant pays for its share of it.
+        freed = sum((held[x][1] if x in held else _file_bytes(x)) // max(x.uses, 1) for x in operands)
+        size = sum(map(_file_bytes, node.outputs))
+        excess = max(size - freed - ALLOWED_GROWTH, 0)
+        keep = excess == 0 or (excess <= spare and not isinstance(op, ops.Dequantize | ops.Cast))
+        if not keep and (size > speculation or freed > constants.SMALL):
+            return None
+        try:
+            results = evaluate_ahead(node, [x and (held[x][0] if x in held else x.data) for x in inputs])
+        except LowerpyError:
+            return None
+        if keep:
+            spare -= excess
+            return [constant(data, y.dtype, y.quant) for y, data in zip(node.outputs, results)]
+        speculation -= size
+        held.update((y, (data, freed // len(results))) for y, data in zip(node.outputs, results))
         return None
-    return [constant(data, y.dtype, y.quant) for y, data in zip(node.outputs, results)]
+
+    return fold_constants
+
+
+fold_constants = _folding(spare=0, speculation=0)
 
 
 @rule(ops.If, quantized=True)
@@ -50,6 +113,12 @@ def inline_constant_if(op: ops.If, condition: Value, *arguments: Value) -> list[
     if condition.is_known and not op.has_effects:
         return (op.then_branch if condition.data.item() else op.else_branch).inline(*arguments)
     return None
+
+
+def fold(graph: Graph, context: Context) -> Counter[str]:
+    weights = {x for node in graph.nodes for x in node.inputs if x and x.is_constant}
+    spare = int(ALLOWED_SHARE * sum(map(_file_bytes, weights)))
+    return rewrite(graph, [_folding(spare, SPECULATION), inline_constant_if])
 
 
 def remove_dead_code(graph: Graph, context: Context) -> Counter[str]:
@@ -73,14 +142,13 @@ def merge_common(graph: Graph, context: Context) -> Counter[str]:
     def reuse_equal_node(op: Op, *inputs: Value | None, node: Node) -> tuple[Value, ...] | None:
         if op.has_effects or op.graphs:
             return None
-        key = (op, *map(identity, inputs), *((y.dtype, y.quant) for y in node.outputs))
-        return seen.setdefault(key, node).outputs
+        operands = [identity(x) for x in inputs]
+        key = (op, frozenset(operands) if op.commutative else tuple(operands))
+        return seen.setdefault((key, *((y.dtype, y.quant) for y in node.outputs)), node).outputs
 
     return rewrite(graph, [reuse_equal_node])
 
 
-FOLD = Pass.of_rules(
-    "fold-constants", "compute what depends on constants alone", [fold_constants, inline_constant_if]
-)
+FOLD = Pass.per_graph("fold-constants", "compute what depends on constants alone", fold)
 REMOVE_DEAD_CODE = Pass.per_graph("remove-dead-code", "drop what no output needs", remove_dead_code)
 MERGE_COMMON = Pass.per_graph("merge-common", "compute equal expressions once", merge_common)
