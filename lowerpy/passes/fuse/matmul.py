@@ -1,0 +1,83 @@
+"""Turn matrix products into dense layers and look-ups, and take transposes into their flags."""
+
+from collections import Counter
+
+import numpy as np
+
+from lowerpy.ir import DType, Graph, Node, Op, Value, build, constant, ops
+from lowerpy.passes.fuse.matching import again, as_view, operands, stored
+from lowerpy.passes.manager import Context
+from lowerpy.passes.rules import rewrite, rule
+
+# A constant of up to this many elements may be stored twice.
+SMALL = 1024
+
+
+@rule(ops.MatMul)
+def fold_transpose_into_matmul(
+    op: ops.MatMul, a: Value, b: Value, *, node: Node, context: Context
+) -> Value | None:
+    """a @ transpose(b)  ->  a flag on the product, where the transpose swaps the last two axes and no others."""
+    for side, flag in enumerate(("transpose_a", "transpose_b")):
+        x, rank = node.inputs[side], node.inputs[side].rank
+        if x.node and x.op == ops.TensorTranspose((*range(rank - 2), rank - 1, rank - 2)):
+            inputs = (x.node.inputs[0], b) if side == 0 else (a, x.node.inputs[0])
+            y = again(node, *inputs, op=op.replace(**{flag: not getattr(op, flag)}))
+            if y.node and context.target.supports(y.node):
+                return y
+    return None
+
+
+@rule(ops.MatMul)
+def look_up_one_hot(op: ops.MatMul, hot: Value, table: Value) -> Value | None:
+    """(i == [0, 1, ..., n - 1]) @ table  ->  table[i], with a row of zeros for any other i."""
+    if op != ops.MatMul() or table.rank != 2 or table.uses > 1 or not build.all_constant(table):
+        return None
+    for test in operands(hot, ops.Cast):
+        compared = operands(test, ops.EltwiseEqual)
+        for index, steps in (compared, compared[::-1]) if compared else ():
+            counts = build.per_channel(steps, test)
+            if counts is None or not index.dtype.is_integer or index.shape != (*test.shape[:-1], 1):
+                continue
+            if (
+                index.dtype.bounds[0] < 0
+                and np.array_equal(counts, range(len(table.data)))
+                and index.dtype.bits > 16
+            ):
+                # Clamping first keeps the sum from overflowing.
+                rows = build.clip(build.squeeze(index, [-1]), -1, len(counts)) + 1
+                return ops.TensorGather()(constant(np.pad(table.data, [(1, 1), (0, 0)])), rows)
+    return None
+
+
+def _matrix(op: Op, b: Value) -> Value | None:
+    """The constant behind a product's second operand, if it is one matrix."""
+    w = stored(b)
+    fits = w and isinstance(op, ops.MatMul) and b.dtype is DType.FLOAT32 and set(b.shape[:-2]) <= {1}
+    return w if fits else None
+
+
+def fuse_matmul(graph: Graph, context: Context) -> Counter[str]:
+    fired = rewrite(graph, [fold_transpose_into_matmul, look_up_one_hot], context=context)
+    # A dense layer stores its weights transposed, so any other reader would need a copy of its own.
+    read_as_stored = {stored(y) for y in graph.outputs}
+    for node in graph.nodes:
+        turns = isinstance(node.op, ops.MatMul) and not node.op.transpose_b
+        if not isinstance(node.op, ops.Dequantize):
+            read_as_stored.update(map(stored, node.inputs[:1] if turns else node.operands))
+    turned: dict[tuple[Value, bool], Value] = {}
+
+    @rule(ops.MatMul)
+    def make_dense(op: ops.MatMul, a: Value, b: Value) -> Value | None:
+        """a @ constant  ->  FullyConnected."""
+        w = _matrix(op, b)
+        if w is None or a.rank < b.rank or (not op.transpose_b and w in read_as_stored and w.data.size > SMALL):
+            return None
+        if (key := (w, op.transpose_b)) not in turned:
+            matrix = build.squeeze(w, range(w.rank - 2))
+            turned[key] = as_view(matrix if op.transpose_b else build.transpose(matrix, (1, 0)))
+        rows = build.move_axis(a, -1, -2) if op.transpose_a else a
+        weights = turned[key] if w is b else ops.Dequantize()(turned[key])
+        return ops.FullyConnected(keep_dims=rows.rank > 2)(rows, weights)
+
+    return fired + rewrite(graph, [make_dense])

@@ -1,0 +1,29 @@
+"""Carry a source's quantization over into the target's integer and hybrid operators."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from lowerpy.ir import Graph, Model
+from lowerpy.passes.manager import Context, Pass
+from lowerpy.passes.quantization import integer, storage
+from lowerpy.passes.rules import rewrite
+
+
+def _pass(name: str, description: str, run: Callable[[Graph, Context], Counter[str]]) -> Pass:
+    """A TFLite or circle source has already chosen which of its operators are integer, so it is left alone."""
+    step = Pass.per_graph(name, description, run)
+
+    def run_unless_chosen(model: Model, context: Context) -> Counter[str]:
+        return Counter() if model.format in ("tflite", "circle") else step.run(model, context)
+
+    return step._replace(run=run_unless_chosen)
+
+
+SINK = _pass(
+    "sink-dequantize",
+    "move and look up quantized and float16 data before widening it",
+    lambda graph, context: rewrite(graph, storage.SINKING),
+)
+INTEGER = _pass("make-integer", "dequantize, op, quantize to one integer operator", integer.make_integer_ops)
+BEFORE_LAYOUT = (SINK,)
+AFTER_FUSION = (INTEGER,)
