@@ -1,0 +1,78 @@
+"""The Arm Compute Library back end. What a layer declines is left to the portable kernels."""
+
+from pathlib import Path
+from typing import Any
+
+from lowerpy.exporters import cpp
+from lowerpy.exporters.cpp.generator import Backend, Lowering
+from lowerpy.exporters.cpp.products import clamp, window
+from lowerpy.exporters.native.loops import dense
+from lowerpy.exporters.native.memory import View
+from lowerpy.exporters.native.program import Program
+from lowerpy.ir import Activation, DType, ops
+
+_ARITHMETIC = {ops.EltwiseAdd: "add", ops.EltwiseSub: "subtract", ops.EltwiseMul: "multiply"}
+
+
+def _suits(data: list[View], *weights: View | None) -> bool:
+    """Layers take float data from the arena, and lay out their weights once."""
+    fixed = all(w is None or w.buffer.role == "constant" for w in weights)
+    return fixed and all(x.dtype is DType.FLOAT32 and x.size and x.buffer.role != "constant" for x in data)
+
+
+def _layer(program: Program, name: str, settings: list[object], y: View, *operands: View | None) -> View:
+    program.layer("layers.h", f"acl::{name}", *settings, *(x and dense(program, x) for x in operands), y)
+    return y
+
+
+def convolution(program: Program, node: Any, x: View, w: View, bias: View | None) -> View | None:
+    is_depthwise = isinstance(node.op, ops.DepthwiseConv2D)
+    if not _suits([x], w, bias) or not (is_depthwise or x.shape[-1] == w.shape[-1]):
+        return None
+    y = program.like(node.output)
+    settings = [window(node.op, x, w.shape[1:3], y), x.shape[-1], y.shape[-1], clamp(node.op)]
+    return _layer(program, "depthwise" if is_depthwise else "convolution", settings, y, x, w, bias)
+
+
+def fully_connected(program: Program, node: Any, x: View, w: View, bias: View | None) -> View | None:
+    if not _suits([x], w, bias):
+        return None
+    outputs, inputs = w.shape
+    settings = [x.size // inputs, inputs, outputs, clamp(node.op)]
+    return _layer(program, "fully_connected", settings, program.like(node.output), x, w, bias)
+
+
+def pool(program: Program, node: Any, x: View) -> View | None:
+    op, y = node.op, program.like(node.output)
+    if not _suits([x]) or max(op.dilation) > 1:
+        return None
+    name = "max_pool" if isinstance(op, ops.MaxPool2D) else "average_pool"
+    return _layer(program, name, [window(op, x, op.window, y), x.shape[-1], clamp(op)], y, x)
+
+
+def softmax(program: Program, node: Any, x: View) -> View | None:
+    if not _suits([x]):
+        return None
+    settings = [x.size // x.shape[-1], x.shape[-1], float(node.op.beta)]
+    return _layer(program, "softmax", settings, program.like(node.output), x)
+
+
+def arithmetic(program: Program, node: Any, a: View, b: View) -> View | None:
+    if not _suits([a, b]) or a.shape != b.shape or node.op.activation is Activation.TANH:
+        return None
+    return _layer(program, _ARITHMETIC[type(node.op)], [a.size, clamp(node.op)], program.like(node.output), a, b)
+
+
+LOWERINGS: list[Lowering] = [
+    (ops.Conv2D | ops.DepthwiseConv2D, convolution),
+    (ops.FullyConnected, fully_connected),
+    (ops.MaxPool2D | ops.AvgPool2D, pool),
+    (ops.TensorSoftmax, softmax),
+    (tuple(_ARITHMETIC), arithmetic),
+]
+
+
+def backend(device: str) -> Backend:
+    """For "neon" or "opencl"."""
+    kernels = [Path(__file__).with_name(name) for name in ("kernels", device)]
+    return Backend([*LOWERINGS, *cpp.BACKEND.lowerings], [], [*kernels, *cpp.BACKEND.kernels])

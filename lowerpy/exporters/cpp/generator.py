@@ -1,0 +1,82 @@
+"""Walk a model's graphs, and turn each node into steps of a program."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lowerpy.errors import Unsupported, within
+from lowerpy.exporters.cpp import elementwise
+from lowerpy.exporters.native import folder, loops
+from lowerpy.exporters.native.memory import View
+from lowerpy.exporters.native.program import Program
+from lowerpy.ir import DType, Graph, Model, Node, Value
+from lowerpy.passes.rules import Rule, rewrite
+
+# The op classes, and a function from the generator, the node and a view of each operand to a view, or a
+# list of them, of the results. It returns None to leave the node to the next function that takes it.
+Lowering = tuple[Any, Callable[..., View | list[View] | None]]
+
+
+class Backend(NamedTuple):
+    """`rules` prepare each graph, and `kernels` are the folders of C++ files."""
+
+    lowerings: Sequence[Lowering]
+    rules: Sequence[Rule]
+    kernels: Sequence[Path]
+
+    def write(self, model: Model, destination: Path) -> folder.Sizes:
+        """Write the project for the main graph of a model that fits the back end's target. It is changed."""
+        for graph in model.all_graphs():
+            rewrite(graph, self.rules)
+        main, generator = model.main, Generator(self.lowerings)
+        inputs = [generator.like(x, "input") for x in main.inputs]
+        outputs = [generator.as_output(y) for y in generator.lower(main, inputs)]
+        named_inputs = [(x.name, view) for x, view in zip(main.inputs, inputs)]
+        named_outputs = list(zip(main.output_names, outputs))
+        return folder.write(generator, named_inputs, named_outputs, self.kernels, destination)
+
+
+class Generator(Program):
+    def __init__(self, lowerings: Sequence[Lowering]) -> None:
+        super().__init__()
+        self.lowerings = lowerings
+
+    def lower(self, graph: Graph, arguments: Sequence[View]) -> list[View]:
+        """Add the steps of a graph, and return its outputs."""
+        views = dict(zip(graph.inputs, arguments, strict=True))
+        for x, view in views.items():
+            if x.type.shape != view.shape:
+                raise Unsupported(f"a subgraph's input {x} is given the shape {list(view.shape)}")
+
+        def read(x: Value) -> View:
+            if x.is_variable:
+                return self.state(x, DType.FLOAT32, x.static_shape)
+            return views[x] if x in views else self.constant(x.data, x)
+
+        for group in elementwise.groups(graph):
+            node, start = group[-1], len(self.steps)
+            with within(node):
+                views.update(zip(node.outputs, self._lower_group(group, read), strict=True))
+            if len(self.steps) > start:
+                name = node.origin.name if node.origin else "".join(y.name for y in node.outputs[:1])
+                self.remarks[start] = f"{name}: {' '.join(member.op.name for member in group)}".lstrip(": ")
+        return [read(y) for y in graph.outputs]
+
+    def _lower_group(self, group: Sequence[Node], read: Callable[[Value], View]) -> list[View]:
+        node = group[-1]
+        if not node.op.has_effects and not any(y.size for y in node.outputs):
+            return [self.like(y) for y in node.outputs]
+        for kinds, lowering in self.lowerings if len(group) == 1 else ():
+            if isinstance(node.op, kinds):
+                results = lowering(self, node, *(x and read(x) for x in node.inputs))
+                if results is not None:
+                    return [results] if isinstance(results, View) else results
+        if elementwise.takes(node):
+            return [elementwise.lower(self, group, read)]
+        raise Unsupported("the C++ back end has no code for this operator")
+
+    def as_output(self, y: View) -> View:
+        if y.buffer.role not in ("temporary", "output") or not y.is_whole:
+            y = loops.copy(self, y)
+        y.buffer.role = "output"
+        return y

@@ -1,0 +1,75 @@
+"""Give every buffer its place in one block of memory."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lowerpy.exporters.native.memory import Buffer
+from lowerpy.ir import Array
+
+# The search stops this near to the least possible size, or after this many placings of single buffers.
+GOOD_ENOUGH = 1.02
+EFFORT = 30_000
+
+
+class Arena(NamedTuple):
+    """`peak` is the most bytes that are alive at once, which no plan can go below."""
+
+    size: int
+    peak: int
+
+
+def plan(buffers: Sequence[Buffer]) -> Arena:
+    """Set each buffer's offset. Buffers come in the order of their first steps."""
+    blocks = _share_blocks(buffers)
+    if not blocks:
+        return Arena(0, 0)
+    sizes = np.array([block[0].size for block in blocks])
+    first, last = np.array([(block[0].first, block[-1].last) for block in blocks]).T
+    # Outputs stay readable while the next inputs are set.
+    interface = np.array([block[-1].role in ("input", "output") for block in blocks])
+    changes = np.zeros(last.max() + 2, np.int64)
+    np.add.at(changes, first, sizes)
+    np.add.at(changes, last + 1, -sizes)
+    state = np.array([block[0].role == "state" for block in blocks])
+    peak = int(max(changes.cumsum().max(), sizes[interface | state].sum()))
+
+    def place(order: Array) -> Array:
+        offsets, placed = np.zeros_like(sizes), np.zeros_like(interface)
+        for i in order:
+            rivals = placed & (((first <= last[i]) & (last >= first[i])) | (interface & interface[i]))
+            offsets[i], placed[i] = _lowest_gap(offsets[rivals], sizes[rivals], sizes[i]), True
+        return offsets
+
+    # Largest first is nearly always best. Where it is not, the block that sticks out moves up the order.
+    priority = sizes.astype(float)
+    best = offsets = place(np.argsort(-priority, kind="stable"))
+    for _ in range(min(EFFORT // len(blocks), 200)):
+        if (best + sizes).max() <= peak * GOOD_ENOUGH:
+            break
+        priority[(offsets + sizes).argmax()] *= 1.5
+        offsets = place(np.argsort(-priority, kind="stable"))
+        best = min(best, offsets, key=lambda found: int((found + sizes).max()))
+    for block, offset in zip(blocks, best.tolist()):
+        for buffer in block:
+            buffer.offset = offset
+    return Arena(int((best + sizes).max()), peak)
+
+
+def _share_blocks(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
+    """Chains of buffers of which each overwrites the one before it."""
+    blocks: dict[Buffer, list[Buffer]] = {}  # By their newest buffer.
+    for buffer in buffers:
+        free = (host for host in buffer.hosts if host.role == "temporary" and host.last == buffer.first)
+        host = next((host for host in free if host in blocks), None)
+        blocks[buffer] = blocks.pop(host) if host else []
+        blocks[buffer].append(buffer)
+    return list(blocks.values())
+
+
+def _lowest_gap(offsets: Array, sizes: Array, size: int) -> int:
+    order = offsets.argsort()
+    starts = np.concatenate([[0], np.maximum.accumulate((offsets + sizes)[order])])
+    fits = np.append(offsets[order] - starts[:-1] >= size, True)
+    return int(starts[fits.argmax()])
