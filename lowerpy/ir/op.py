@@ -180,7 +180,7 @@ def symbolic(value: Value) -> Array:
 def _settled(contents: Array, value: Value) -> Array | None:
     if contents.dtype != object:
         return contents
-    if all(element is None for element in contents.flat):
+    if contents.size and all(element is None for element in contents.flat):
         return None
     if all(isinstance(element, int) and abs(element) < 2**63 for element in contents.flat):
         return contents.astype(np.int64).astype(value.dtype.numpy)

@@ -61,3 +61,7 @@ def test_shape_arithmetic_resolves_as_it_is_built():
     batch = ops.TensorGather()(ops.TensorShape()(x), build.ints([0]))
     y = ops.TensorReshape()(x, build.concat([batch * 2, build.ints([-1])], 0))
     assert y.shape == (x.shape[0] * 2, 12)
+
+
+def test_the_shape_of_a_scalar_is_known():
+    assert ops.TensorShape()(f32()).ints() == ()
