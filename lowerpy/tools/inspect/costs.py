@@ -1,0 +1,86 @@
+"""Count parameters and multiply-adds."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lowerpy.errors import LowerpyError, NotKnown
+from lowerpy.ir import Composite, Graph, Node, Size, Value, dims, ops
+from lowerpy.ir.graph import nodes_behind
+from lowerpy.ir.op import as_list
+
+
+class Layer(NamedTuple):
+    """One operator of the source. `multiply_adds` is None where it depends on a dynamic size."""
+
+    name: str
+    operator: str
+    result: str
+    parameters: int
+    multiply_adds: int | None
+
+
+def is_parameter(value: Value) -> bool:
+    """Plain integers are shapes, axes and indices, unless there are too many of them for that."""
+    return value.is_constant and bool(value.dtype.is_float or value.quant or elements(value) > 128)
+
+
+def elements(value: Value) -> int:
+    return size if isinstance(size := value.size, int) else 0
+
+
+def stored_bytes(value: Value) -> int:
+    return value.encoded.raw.nbytes if value.encoded else -(-elements(value) * value.dtype.bits // 8)
+
+
+def layers(graph: Graph) -> Iterator[Layer]:
+    """Weights count towards the layer that uses them, even if they are dequantized or transposed first."""
+    carried = {value: elements(value) * is_parameter(value) for value in graph.values() if value.is_constant}
+    groups: dict[int, list[Node]] = {}
+    for node in graph.nodes:
+        operands = node.operands
+        if operands and all(x in carried for x in operands):
+            share = max(carried[x] for x in operands) // max(len(node.outputs), 1)
+            carried.update(dict.fromkeys(node.outputs, share))
+        else:
+            groups.setdefault(id(node.origin or node), []).append(node)
+    for nodes in groups.values():
+        last = nodes[-1]
+        parameters = sum(carried.get(x, 0) for node in nodes for x in node.operands)
+        try:
+            count = sum(map(multiply_adds, nodes))
+        except NotKnown:
+            count = dims.unknown()
+        if parameters or count != 0:
+            name = last.origin.name if last.origin else "".join(y.name for y in last.outputs[:1])
+            result = ", ".join(str(y.type.with_dtype(y.dtype)) for y in last.outputs)
+            yield Layer(name, operator_of(last), result, parameters, count if isinstance(count, int) else None)
+
+
+def operator_of(node: Node) -> str:
+    """The name that the source has for the node's operator."""
+    return (node.origin and node.origin.operator) or node.op.name
+
+
+def multiply_adds(node: Node) -> Size:
+    """Those of convolutions, matrix products and recurrent layers, next to which the rest is small."""
+    op, x = node.op, node.inputs
+    if isinstance(op, ops.TransposedConvolution):
+        return dims.product(x[0].shape[:-1]) * x[1].size
+    if isinstance(op, ops.Linear):
+        return dims.product(node.output.shape[:-1]) * x[1].size
+    if isinstance(op, ops.MatMul):
+        return node.output.size * x[0].shape[-2 if op.transpose_a else -1]  # type: ignore[no-any-return]
+    if isinstance(op, ops.SequenceLSTM):
+        return dims.product(x[0].shape[:2]) * sum(w.size for w in (*x[1:9], x[16]) if w)  # type: ignore[no-any-return]
+    if isinstance(op, ops.SVDF):
+        return x[0].shape[0] * (x[1].size + x[2].size)  # type: ignore[no-any-return]
+    if isinstance(op, Composite) and not isinstance(op, ops.Codec | ops.Elementwise):
+        return sum(map(multiply_adds, _expansion(node)))
+    return 0
+
+
+def _expansion(node: Node) -> list[Node]:
+    try:
+        return nodes_behind(as_list(node.op.expand(*(x and x.copy() for x in node.inputs))))
+    except LowerpyError:
+        return []

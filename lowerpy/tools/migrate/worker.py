@@ -1,0 +1,109 @@
+"""The process that converts: a request on each line of its input, and a reply on each line of its output."""
+
+import json
+import os
+import runpy
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lowerpy.errors import InvalidInput, LowerpyError
+from lowerpy.importers import load
+from lowerpy.ir import Model, edit
+from lowerpy.ir.verifier import verify as verify_ir
+from lowerpy.passes.rules import rules_in
+from lowerpy.tools.convert import collector_paused, convert
+from lowerpy.tools.script import apply
+
+
+class Script:
+    """A user's file: its rules, and its optional hooks `options(path)` and `transform(model)`."""
+
+    def __init__(self, path: str) -> None:
+        self.folder = Path(path).parent
+        sys.path.insert(0, str(self.folder))
+        self.names = runpy.run_path(path, run_name="lowerpy_script")
+        self.rules = rules_in(self.names)
+
+    def options(self, name: str) -> dict[str, Any]:
+        return dict(self.names.get("options", lambda path: None)(Path(name)) or {})
+
+    def edit(self, model: Model) -> None:
+        apply(model, *self.rules)
+        if self.names.get("transform", lambda model: None)(model) not in (None, model):
+            raise InvalidInput("the script's transform has to change the model in place, not return another")
+        verify_ir(model)
+
+    def helpers(self) -> list[str]:
+        """The modules beside the script that it has imported, since a change in them is one in it."""
+        files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+        return [file for file in files if file and Path(file).parent == self.folder]
+
+
+_script_at = cache(Script)
+
+
+def convert_one(
+    source: str, destination: str, name: str, script: str | None, verify: bool, **settings: Any
+) -> Any:
+    hooks = _script_at(script) if script else None
+    settings |= hooks.options(name) if hooks else {}
+    cuts = settings.get("inputs") or settings.get("outputs")
+    shapes = settings.get("input_shapes")
+    with collector_paused():
+        model = load(source, None if settings.get("inputs") else shapes, lenient=bool(hooks))
+        interface = _interface(model)
+        if hooks:
+            hooks.edit(model)
+    done = convert(model, destination, **settings)
+    if verify:
+        from lowerpy.tools.verify import verify as compare
+
+        if cuts:
+            edit.cut(model, settings.get("inputs") or None, settings.get("outputs") or None)
+        # The source is the better witness, since it also checks the script, but only for the same interface.
+        verdict = compare(source if _interface(model) == interface else model, destination, input_shapes=shapes)
+        if not verdict.ok:
+            return {"error": f"verification failed: {verdict}"}
+    return {
+        "operators": done.operators,
+        "size": done.size,
+        "verified": verify,
+        "notes": done.notes,
+        "will_not_run": done.will_not_run,
+        "files": [*map(str, model.extra.get("files", ())), *(hooks.helpers() if hooks else ())],
+    }
+
+
+def _interface(model: Model) -> list[object]:
+    return [[(x.name, x.type) for x in model.main.inputs], model.main.output_names[:]]
+
+
+def _explained(error: BaseException, request: dict[str, Any]) -> str:
+    """The message, after the line of the script that led to it."""
+    is_ours = isinstance(error, LowerpyError)
+    message = str(error) if is_ours else traceback.format_exception_only(error)[-1].strip()
+    message = message.removeprefix(f"{request['source']}: ").replace(request["destination"], "the result")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == request["script"]]
+    return f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}: {message}" if frames else message
+
+
+def main() -> None:
+    # Scripts and libraries may print and read, so the pipes move out of their way.
+    requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    for line in requests:
+        request = json.loads(line)
+        try:
+            reply = convert_one(**request)
+        except Exception as error:
+            reply = {"error": _explained(error, request)}
+        sys.stdout.flush()
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()
