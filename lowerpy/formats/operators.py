@@ -1,6 +1,6 @@
 """The operator table: one two-way row for each circle or TFLite operator that the IR models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lowerpy.errors import Unsupported
@@ -88,6 +88,16 @@ def _new_shape(node: Node) -> tuple[int, ...] | None:
 def _depth_multiplier(node: Node) -> int:
     inputs, outputs = ((value.type.shape or (None,))[-1] for value in node.inputs[:2])
     return outputs // inputs if isinstance(inputs, int) and isinstance(outputs, int) and inputs else 1
+
+
+def _composite_options(options: Mapping[str, Any], node: Node) -> list[Any]:
+    """LiteRT wants the attributes even where there are none."""
+    attributes, *others = map(options.get, _COMPOSITE_OPTIONS)
+    if attributes is None:
+        from flatbuffers import flexbuffers
+
+        attributes = bytes(flexbuffers.Dumps({}))
+    return [attributes, *others]
 
 
 def _batch_dims(found: int, operands: Operands) -> Any:
@@ -281,7 +291,7 @@ ROWS = [
         Attribute("body", "decomposition_subgraph_index"),
         Attribute("function", "name", lambda text, _: text or ""),
         Attribute("options", _COMPOSITE_OPTIONS, lambda found, _: dict(zip(_COMPOSITE_OPTIONS, found)),
-                  lambda options, _: map(options.get, _COMPOSITE_OPTIONS))),
+                  _composite_options)),
 
     # Only circle has these.
     Row("INSTANCE_NORM", ops.InstanceNorm, "InstanceNorm", ACTIVATION, *same("epsilon")),

@@ -51,7 +51,9 @@ class Schema:
         description = json.loads(Path(__file__).with_name(f"{format}.json").read_bytes())
         self.format = format
         self.enums: dict[str, dict[str, int]] = description["enums"]
-        self.names = {enum: dict(zip(values.values(), values)) for enum, values in self.enums.items()}
+        self.names: dict[str, dict[int, str]] = {
+            enum: {n: name for name, n in values.items()} for enum, values in self.enums.items()
+        }
         self.slots: dict[str, list[Any]] = description["tables"]
         self.fields = cache(self._fields)
 

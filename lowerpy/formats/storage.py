@@ -1,5 +1,6 @@
 """How a constant's elements lie in a buffer: plain, packed below a byte, as text, or sparse."""
 
+import itertools
 import math
 from functools import partial
 
@@ -40,7 +41,7 @@ def elements(raw: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
         flat = _strings(raw, count)
     else:
         raise Unsupported(f"lowerpy carries {dtype.name} tensors, but cannot read their elements")
-    return flat.reshape(shape)
+    return np.reshape(flat, shape)
 
 
 def _strings(raw: Array, count: int) -> Array:
@@ -50,7 +51,7 @@ def _strings(raw: Array, count: int) -> Array:
     stated, *bounds = header.view(np.int32).tolist()
     in_order = bounds == sorted(bounds) and bounds[0] >= header.size and bounds[-1] <= raw.size
     require(stated == count and in_order, "a buffer of strings does not fit its tensor")
-    return np.array([raw[start:end].tobytes() for start, end in zip(bounds, bounds[1:])], object)
+    return np.array([raw[start:end].tobytes() for start, end in itertools.pairwise(bounds)], object)
 
 
 def lazily(raw: Array, dtype: DType, shape: tuple[int, ...], sparsity: Table | None) -> Encoded:

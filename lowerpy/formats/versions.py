@@ -84,16 +84,28 @@ _VERSIONS: dict[str, dict[int, str]] = {
     "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": {2: "INT8", 3: "rank3", 4: "INT16"},
     "SPLIT": {2: "INT8", 3: "INT32", 4: "INT16"},
     "SQUEEZE": {2: "STRING"},
-    "STRIDED_SLICE": {2: "INT8", 3: "BOOL", 4: "rank5", 5: "STRING", 6: "ellipsis_mask new_axis_mask", 7: "UINT32"},
+    "STRIDED_SLICE": {
+        2: "INT8",
+        3: "BOOL",
+        4: "rank5",
+        5: "STRING",
+        6: "ellipsis_mask new_axis_mask",
+        7: "UINT32",
+    },
     "SUB": {2: "INT8", 3: "rank5+broadcasts", 4: "INT64", 5: "INT16"},
     "SVDF": {2: "hybrid", 3: "INT8", 4: "hybrid+asymmetric_quantize_inputs"},
     "TILE": {2: "STRING", 3: "INT8"},
     "TRANSPOSE": {2: "INT8", 3: "BOOL", 4: "rank5", 5: "INT16", 6: "rank6", 7: "INT4", 8: "rank7 BFLOAT16"},
-    "TRANSPOSE_CONV": {2: "by_INT8", 3: "operands4", 4: "fused_activation_function", 5: "INT16+quantized_bias_type"},
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": {2: "hybrid", 3: "hybrid+asymmetric_quantize_inputs", 5: "INT16"},
+    "TRANSPOSE_CONV": {
+        2: "by_INT8",
+        3: "operands4",
+        4: "fused_activation_function",
+        5: "INT16+quantized_bias_type",
+    },
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": {2: "hybrid", 3: "hybrid+asymmetric_quantize_inputs"},
     "UNPACK": {2: "INT8 UINT8", 3: "BOOL", 4: "INT16", 5: "FLOAT16 BFLOAT16"},
     "WHERE": {2: "FLOAT32 INT8 UINT8 INT32 UINT32 INT64"},
-}  # fmt: skip
+}
 VERSIONS = {name: versions for names, versions in _VERSIONS.items() for name in names.split()}
 _MAIN_OPERAND = {"FILL": 1, "SELECT": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 

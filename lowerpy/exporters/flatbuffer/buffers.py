@@ -26,8 +26,6 @@ class Buffers:
 
     def add(self, array: Array, inside: bool = False) -> int:
         """The buffer's index. `inside` is for readers that do not follow an offset past the flatbuffer."""
-        if not array.nbytes:
-            return 0
         key: object
         if array.nbytes <= SMALL_BYTES:
             key = array.tobytes()
@@ -37,7 +35,8 @@ class Buffers:
         if key not in self.indices:
             self.arrays.append(array)
             self.indices[key] = len(self.arrays)
-        if inside:
+        # onert crashes on a constant without a vector of data, even an empty constant.
+        if inside or not array.nbytes:
             self.always_inside.add(self.indices[key])
         return self.indices[key]
 

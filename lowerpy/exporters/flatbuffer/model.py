@@ -109,6 +109,11 @@ class _Writer:
             "tensors": tensors.named_tables(),
             **graph.extra.get("fields", {}),
         }
+        if self.model.extra.get("plain_outputs") and graph is self.model.main:
+            for y in (tensors.tables[index] for index in set(table["outputs"]) - set(inputs)):
+                # Without `has_rank`, our own reader does not take the placeholders for sizes.
+                if y.pop("shape_signature", None):
+                    y["has_rank"] = False
         self.written.append(metadata.Written(graph, nodes, tensors.values, tensors.tables))
         return table
 

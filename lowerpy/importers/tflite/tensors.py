@@ -58,7 +58,7 @@ class Tensors:
 
     def is_sure(self, index: int) -> bool:
         """Whether a size of 1 is meant. Older writers put 1 for a size that they did not know."""
-        return self.marks_ranks or bool(self.tables[index].get("shape_signature"))
+        return bool(self.tables[index]["has_rank"] or self.tables[index].get("shape_signature"))
 
     def _read(self, index: int, may_be_constant: bool) -> Value:
         table = item(self.tables, index, "tensor")
