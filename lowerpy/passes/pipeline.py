@@ -4,14 +4,28 @@ from collections.abc import Collection
 
 from lowerpy.errors import InvalidInput
 from lowerpy.ir import Model
-from lowerpy.passes import fold, legacy, shapes
+from lowerpy.passes import fold, fuse, layout, legacy, quantization, shapes, simplify
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.targets import fit
 
 LOWERING = (shapes.PASS, legacy.LOWER_ELEMENTWISE, legacy.LOWER_REDUCE, legacy.LOWER_LEGACY)
-OPTIMIZING = (fold.REMOVE_DEAD_CODE, fold.MERGE_COMMON, fold.FOLD)
-FITTING = (fit.PASS,)
-PIPELINE = LOWERING + OPTIMIZING + FITTING
+OPTIMIZING = (
+    fold.REMOVE_DEAD_CODE,
+    fold.FOLD,
+    simplify.SIZES,
+    simplify.PASS,
+    fold.MERGE_COMMON,
+    *quantization.BEFORE_LAYOUT,
+    layout.PASS,
+    simplify.PASS,
+    *fuse.PASSES,
+    *quantization.AFTER_FUSION,
+    simplify.PASS,
+    fold.REMOVE_DEAD_CODE,
+)
+# Sharing changes no operator, so the graph still fits, and it sees the weights as they will be written.
+FITTING = (fit.PASS, simplify.SHARE_WEIGHTS)
+PIPELINE = (*LOWERING, layout.CHANNELS_LAST, *OPTIMIZING, *FITTING)
 
 
 def named(name: str) -> Pass:

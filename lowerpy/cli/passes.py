@@ -1,0 +1,12 @@
+import click
+
+
+@click.command("passes")
+def command() -> None:
+    """List the passes in the order in which they first run. Those marked * always run."""
+    from lowerpy.passes.pipeline import PIPELINE
+
+    labels = {step: step.name + " *" * (not step.optional) for step in PIPELINE}
+    width = max(map(len, labels.values()))
+    for step, label in labels.items():
+        click.echo(f"{label:{width}}  {step.description}")

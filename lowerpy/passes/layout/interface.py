@@ -1,0 +1,79 @@
+"""Turn a model's image inputs and outputs to channels-last."""
+
+from collections import Counter
+
+from lowerpy.errors import InvalidInput
+from lowerpy.ir import Graph, Model, Value, build, ops
+from lowerpy.ir.op import Permutation
+from lowerpy.passes.layout.frames import frame_of, identity, without_units
+from lowerpy.passes.layout.search import Layout, Offers, has_order
+from lowerpy.passes.manager import Context
+
+
+def _channels_last(rank: int) -> Permutation:
+    return (0, *range(2, rank), 1)
+
+
+def turn_interface(model: Model, context: Context) -> Counter[str]:
+    if not context.channels_last:
+        return Counter()
+    graph = model.main
+    interface = [(x.name, x) for x in graph.inputs] + list(zip(graph.output_names, graph.outputs))
+    if context.channels_last is True:
+        images = _images(graph, assume=model.format not in ("tflite", "circle"))
+        chosen = [name for name, value in interface if value in images]
+    else:
+        chosen = [context.channels_last] if isinstance(context.channels_last, str) else [*context.channels_last]
+        _check_names(chosen, dict(interface))
+
+    for at, name in enumerate(graph.output_names):
+        if name in chosen:
+            y = graph.outputs[at]
+            turn = ops.TensorTranspose(_channels_last(y.rank)).node(y)
+            graph.nodes.append(turn)
+            graph.outputs[at] = turn.output
+            if y.name == name and y.node:
+                y.name, turn.output.name = "", name
+    restored = {}
+    for at, x in enumerate(graph.inputs):
+        if x.name in chosen:
+            graph.inputs[at] = Value(ops.TensorTranspose(_channels_last(x.rank)).infer(x), x.name)
+            restored[x] = build.move_axis(graph.inputs[at], -1, 1)
+    for node in graph.nodes:
+        node.inputs = tuple(restored.get(x, x) for x in node.inputs)
+    graph.nodes[:0] = [y.node for y in restored.values() if y.node]
+    graph.outputs = [restored.get(y, y) for y in graph.outputs]
+    context.notes.append(f"turned to channels-last: {', '.join(map(repr, chosen)) or 'nothing'}")
+    return +Counter(turned=len(chosen))
+
+
+def _check_names(names: list[str], interface: dict[str, Value]) -> None:
+    for name in names:
+        if name not in interface:
+            known = ", ".join(map(repr, interface))
+            raise InvalidInput(f"the model has no input or output {name!r} to turn; it has {known}")
+        if len(interface[name].type.shape or ()) < 3:
+            raise InvalidInput(f"{name!r} is {interface[name].type}; channels-last needs rank 3 or more")
+
+
+def _images(graph: Graph, assume: bool) -> set[Value]:
+    """The inputs and outputs of rank 4 or 5 that are channels-first, by the convolutions or else by `assume`."""
+    layout = Layout(graph, frame_of)
+    offers: Offers = {}
+    for end in layout.spatial_ends:
+        for site, order in layout.flood(end.tensor, end.order, offers).items():
+            site.take(order)
+
+    def is_channels_first(value: Value) -> bool:
+        root, view = layout.source(value)
+        offered = offers.get(layout.tensors[root]) if has_order(value) else None
+        if not offered:
+            return assume
+        orders = {tuple(map(view.index, order)) for order in offered} - {identity(value.rank)}
+        turned = without_units(_channels_last(value.rank), value.shape)
+        # With one channel the orders are alike, and a reshape stands in for the transpose.
+        one_channel = value.shape[1] == 1 and value.shape[-1] != 1 and assume
+        return one_channel or any(without_units(order, value.shape) == turned for order in orders)
+
+    candidates = (value for value in graph.inputs + graph.outputs if len(value.type.shape or ()) in (4, 5))
+    return set(filter(is_channels_first, candidates))
