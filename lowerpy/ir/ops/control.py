@@ -168,5 +168,10 @@ class Opaque(Stateful):
     def infer(self, *inputs: Value | None) -> list[TensorType]:
         return list(self.types)
 
+    def evaluate(self, *arrays: Any) -> Any:
+        from lowerpy.ir.kernels.custom import KERNELS  # Few models need it.
+
+        return KERNELS[self.operator](self.options, *arrays) if self.operator in KERNELS else super().evaluate()
+
     def __repr__(self) -> str:
         return f"Opaque({self.operator!r})"
