@@ -1,0 +1,183 @@
+"""Build branches and loops from Python functions that make their bodies."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from lowerpy.errors import InvalidModel, Unsupported
+from lowerpy.importers.onnx import common
+from lowerpy.importers.onnx.registry import Malformed
+from lowerpy.ir import Graph, TensorType, Value, build, constant, ops, unknown
+
+# Loops of up to this many steps are written out, since runtimes optimise across plain operators only.
+MAX_UNROLLED = 32
+# A loop that carries a sequence has no other form, so it may be longer.
+MAX_UNROLLED_WITH_SEQUENCES = 4096
+
+# Brings a value, a sequence or None from the enclosing graph into the body.
+Carry: TypeAlias = Callable[[Any], Any]
+# (carry, index, state) -> (whether to go on, the next state, what this step adds to the results)
+Step: TypeAlias = Callable[[Carry, Value, list[Any]], tuple[Value, Sequence[Any], Sequence[Value]]]
+
+
+class Subgraph(NamedTuple):
+    """A graph attribute. `build(carry, *arguments)` makes its nodes anew and gives its outputs."""
+
+    name: str
+    build: Callable[..., list[Any]]
+    input_ranks: Sequence[int] = ()  # As declared.
+
+
+def true() -> Value:
+    return constant(True)
+
+
+def _in_place(item: Any) -> Any:
+    return item
+
+
+class _Boundary:
+    """The `Carry` of a closed graph: constants are copied in, and other values become its inputs."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[Value, Value] = {}
+
+    def __call__(self, item: Any) -> Any:
+        if not isinstance(item, Value):
+            return item and tuple(map(self, item))
+        if item not in self.inputs:
+            if (value := common.folded(item)).is_constant:
+                return value.copy()
+            self.inputs[item] = item.copy()
+        return self.inputs[item]
+
+
+def _tensors(items: Sequence[Any]) -> list[Value]:
+    if not all(isinstance(item, Value) for item in items):
+        raise Unsupported("a sequence or optional cannot depend on a condition or count known only at run time")
+    return list(items)
+
+
+def branch(condition: Value, first: Subgraph, second: Subgraph, notes: list[str]) -> list[Any]:
+    """The outputs of `first` if `condition` holds, else those of `second`."""
+    condition = common.as_scalar(condition)
+    if condition.is_known:
+        return (first if condition.data else second).build(_in_place)
+    boundary, built, errors = _Boundary(), [], []
+    for subgraph in (first, second):
+        try:
+            built.append((subgraph.name, _tensors(subgraph.build(boundary))))
+        except Malformed:
+            raise
+        except InvalidModel as error:
+            errors.append(error)
+    if not built:
+        raise errors[0]
+    graphs = [Graph(boundary.inputs.values(), outputs, name) for name, outputs in built]
+    if errors:
+        notes.append(f"a branch of an If cannot run at these shapes and was left out ({errors[0]})")
+        return list(graphs[0].inline(*boundary.inputs))
+    return list(ops.If(graphs[0], graphs[1].copy()).results(condition, *boundary.inputs))
+
+
+def loop(step: Step, state: Sequence[Any], count: Value, go: Value) -> tuple[list[Any], list[Value]]:
+    """Take steps while `go` holds, `count` at most. The results are the last state and the stacked additions."""
+    has_sequences = not all(isinstance(item, Value) for item in state)
+    limit = MAX_UNROLLED_WITH_SEQUENCES if has_sequences else MAX_UNROLLED
+    if count.is_known and 0 < count.data <= limit and go.is_known and go.data:
+        current, added, going = list(state), [], go
+        while going.is_known:
+            if not going.data or len(added) == count.data:
+                return current, [ops.TensorStack(0)(*parts) for parts in zip(*added)]
+            going, after, additions = step(_in_place, build.ints(len(added)), current)
+            current = list(after)
+            added.append(_tensors(additions))
+    return _while(step, _tensors(state), count, go)
+
+
+def _holds(type: TensorType, value: Value, varying: set[Any]) -> bool:
+    """Whether a loop's variable of `type` can take `value`. Only `varying` sizes may change."""
+    if type.shape is None or value.type.shape is None or len(type.shape) != value.rank:
+        return type.shape is None
+    return all(old == new or old in varying for old, new in zip(type.shape, value.shape))
+
+
+def _while(step: Step, state: list[Value], count: Value, go: Value) -> tuple[list[Value], list[Value]]:
+    types, varying = [x.type for x in state], set[Any]()
+    while True:
+        boundary, index, inner = _Boundary(), Value(build.ints(0).type), [Value(type) for type in types]
+        going, after, additions = step(boundary, index, inner)
+        after = _tensors(after)
+        if len(after) != len(state):
+            raise Malformed("its body does not give one result for each carried value")
+        if all(_holds(type, y, varying) for type, y in zip(types, after)):
+            break
+        wider = [type.joined(y.type) for type, y in zip(types, after)]
+        varying |= {n for old, new in zip(types, wider) for n in set(new.shape or ()) - set(old.shape or ())}
+        types = wider
+
+    # Each variable as (its first value, the body's input, the body's output).
+    variables = [(build.ints(0), index, index + 1), *zip(state, inner, after)]
+    counted = all(flag.is_known and flag.data for flag in (go, going))
+    stacks = [_Stack(y, index, count if counted else None, variables) for y in _tensors(additions)]
+    flag, limit = Value(go.type), boundary(count)
+    variables += [] if counted else [(go, flag, going)]
+    variables += [(outer, x, x) for outer, x in boundary.inputs.items()]
+
+    starts, inputs, outputs = zip(*variables)
+    test = common.less(index, limit)
+    condition = Graph(inputs, [test if counted else ops.EltwiseAnd()(test, flag)], "condition").copy()
+    results = ops.While(condition, Graph(inputs, outputs, "body")).results(*starts)
+    for result, type in zip(results[1:], types):
+        result.type = type
+    return list(results[1 : 1 + len(state)]), [stack.result(results) for stack in stacks]
+
+
+class _Stack:
+    """Gathers one value from each step of a While, in variables that it adds to the loop's."""
+
+    def __init__(self, y: Value, index: Value, count: Value | None, variables: list[Any]) -> None:
+        self.at, self.element, self.count = len(variables), y.type, count
+        self.fixed = count is not None and count.is_known and y.type.is_static
+        if count and self.fixed:
+            rows = common.filled([max(count.ints()[0], 1), *y.shape], 0, y.dtype)
+            inner, start = Value(rows.type), common.vector([index, *[0] * y.rank])
+            variables.append((rows, inner, ops.TensorUpdateSlice()(inner, build.unsqueeze(y, [0]), start)))
+            return
+        # The elements pile up in a vector. It starts with a spare one, as runtimes mishandle empty variables.
+        inner = Value(TensorType(y.dtype, (unknown(),)))
+        variables.append((constant([0], y.dtype), inner, build.concat([inner, common.flattened(y)], 0)))
+        if not y.type.is_static:
+            shape = build.ints([size if isinstance(size, int) else 0 for size in y.shape])
+            variables.append((shape, Value(shape.type), ops.TensorShape()(y)))
+
+    def result(self, results: Sequence[Value]) -> Value:
+        rows, shape = results[self.at], self.element.shape or ()
+        if self.count and self.fixed:
+            return build.slice_axis(rows, 0, 0, max(self.count.ints()[0], 0))
+        sizes = build.ints(shape) if self.element.is_static else results[self.at + 1]
+        steps = build.reshape(results[0], [1])
+        y = ops.TensorReshape()(build.slice_axis(rows, 0, 1), build.concat([steps, sizes], 0) if shape else steps)
+        (counted,) = ops.sizes_in(self.count or steps)
+        y.type = y.type.with_shape([max(counted, 0) if isinstance(counted, int) else counted, *shape])
+        return y
+
+
+def scan(
+    step: Callable[[Carry, list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]],
+    state: Sequence[Value],
+    sequences: Sequence[Value],
+) -> tuple[list[Value], list[Value]]:
+    """`loop` over the first axis of `sequences`, with `step(carry, state, rows) -> (state, additions)`."""
+    unstacked: dict[Value, Sequence[Value]] = {}
+
+    def row(x: Value, index: Value) -> Value:
+        if not index.is_known or not isinstance(count := x.shape[0], int):
+            return ops.TensorGather()(x, index)
+        if x not in unstacked:
+            unstacked[x] = ops.TensorUnstack(0, count).results(x) if count > 1 else [build.squeeze(x, [0])]
+        return unstacked[x][index.ints()[0]]
+
+    def indexed(carry: Carry, index: Value, state: list[Value]) -> Any:
+        return true(), *step(carry, state, [row(carry(x), index) for x in sequences])
+
+    return loop(indexed, state, common.length(sequences[0], 0), true())

@@ -1,0 +1,125 @@
+"""Pools, and the operators that put windows back."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from lowerpy.importers.onnx.common import (
+    INDEX,
+    as_index,
+    equal,
+    filled,
+    flattened,
+    in_float32,
+    known_ints,
+    length,
+    offsets,
+    places,
+)
+from lowerpy.importers.onnx.handlers.scatters import scattered, summed_at
+from lowerpy.importers.onnx.handlers.windows import sliding, window_cells
+from lowerpy.importers.onnx.registry import Ints, handles
+from lowerpy.ir import DType, TensorType, Value, build, dims, ops
+from lowerpy.ir.ops import ReduceFunc
+from lowerpy.ir.ops.legacy_pool import Pool
+
+
+def _pool(x: Value, kind: Any, kernel_shape: Ints, ceil_mode: int = 0, counted: int = 0, **geometry: Any) -> Pool:
+    slide = sliding(x.shape[2:], kernel_shape, **geometry)
+    return Pool(kind, kernel_shape, *slide, bool(ceil_mode), bool(counted))
+
+
+def _applied(pool: Pool, x: Value) -> Value:
+    return ops.FeatureDecode()(pool(ops.FeatureEncode()(x)))
+
+
+@handles("AveragePool")
+def average_pool(x: Value, *, count_include_pad: int = 0, **attributes: Any) -> Value:
+    return _applied(_pool(x, "average", counted=count_include_pad, **attributes), x)
+
+
+@handles("MaxPool")
+def max_pool(x: Value, *, outputs: int, storage_order: int = 0, **attributes: Any) -> list[Value]:
+    pool = _pool(x, "max", **attributes)
+    y = _applied(pool, x)
+    return [y, _places_of_maxima(x, y, pool, bool(storage_order))] if outputs > 1 else [y]
+
+
+def _nearest_inside(cells: list[Value], x: Value) -> tuple[list[Value], Value]:
+    """The coordinates moved into the spatial axes of `x`, and whether they were there already."""
+    moved = [build.minimum(build.maximum(c, 0), length(x, axis) - 1) for axis, c in enumerate(cells, 2)]
+    return moved, functools.reduce(ops.EltwiseAnd(), map(equal, moved, cells))
+
+
+def _places_of_maxima(x: Value, y: Value, pool: Pool, column_major: bool) -> Value:
+    """For each window, the index in the flattened `x` of its first maximum."""
+    count = len(pool.window)
+    slide = sliding(x.shape[2:], pool.window)._replace(
+        stride=pool.stride, dilation=pool.dilation, padding=pool.padding
+    )
+    cells, inside = _nearest_inside(window_cells(x, y.shape[2:], pool.window, slide), x)
+    spatial, planes = build.move_axis(flattened(x, *range(2, x.rank)), 0, -1), flattened(x, 2)
+    table, inside = flattened(offsets(cells, spatial), count), flattened(inside, count)
+    hits = equal(ops.TensorGather(1)(planes, table), build.unsqueeze(flattened(y, 2), [1]))
+    first = ops.TensorArgReduce(ReduceFunc.MAX, 1, INDEX)(as_index(ops.EltwiseAnd()(hits, inside)))
+    if column_major:
+        table = flattened(offsets(cells[::-1], build.transpose(spatial, [*range(count)[::-1], count])), count)
+    within = ops.TensorGather()(flattened(table), offsets([first, places(first, 1)], table))
+    return build.cast(build.reshape(offsets([places(first, 0), within], planes), y.shape, y), DType.INT64)
+
+
+def _power(x: Value, p: float) -> Value:
+    if p in (1, 2, 0.5):
+        return x if p == 1 else x * x if p == 2 else ops.EltwiseSqrt()(x)
+    return ops.EltwisePow()(x, build.as_value(p, x))
+
+
+@handles("LpPool")
+@in_float32
+def lp_pool(x: Value, *, p: int = 2, **attributes: Any) -> Value:
+    pool = _pool(x, "average", counted=True, **attributes)
+    # A sum has to count the overhang too, so that becomes padding.
+    pool = pool.replace(padding=pool.reach(ops.FeatureEncode()(x)), ceil_mode=False)
+    return _power(_applied(pool, _power(ops.EltwiseAbs()(x), p)) * np.prod(pool.window), 1 / p)
+
+
+@handles("GlobalAveragePool", func=ReduceFunc.MEAN)
+@handles("GlobalMaxPool", func=ReduceFunc.MAX)
+def global_pool(x: Value, *, func: ReduceFunc) -> Value:
+    return ops.Reduce(func, tuple(range(2, x.rank)), True)(x)
+
+
+@handles("GlobalLpPool")
+@in_float32
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return _power(global_pool(_power(ops.EltwiseAbs()(x), p), func=ReduceFunc.SUM), 1 / p)
+
+
+@handles("MaxUnpool")
+def max_unpool(
+    x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Ints, **geometry: Ints
+) -> Value:
+    slide = sliding(x.shape[2:], kernel_shape, **geometry)  # type: ignore[arg-type]
+    sizes = ops.TransposedConvolution(**slide._asdict()).sizes(x.shape[2:], kernel_shape)
+    zeros = filled([*x.shape[:2], *sizes], 0, x.dtype, x)
+    if shape:
+        zeros = ops.TensorFill()(as_index(shape), build.as_value(0, x))
+    return build.reshape(
+        scattered(flattened(zeros), flattened(as_index(indices)), flattened(x)), zeros.shape, zeros
+    )
+
+
+@handles("Col2Im")
+def columns_to_image(x: Value, image_shape: Value, block_shape: Value, **geometry: Ints) -> Value:
+    sizes, window = known_ints(image_shape, (), "image shape"), known_ints(block_shape, (), "block shape")
+    slide, cells_each = sliding(sizes, window, **geometry), dims.product(window)  # type: ignore[arg-type]
+    batch, channels = x.shape[0], x.shape[1] // cells_each
+    image = Value(TensorType(x.dtype, (1, 1, *sizes)))
+    steps = ops.Windowed(**slide._asdict()).slid(ops.FeatureEncode()(image), window, 1).shape or ()
+    cells, inside = _nearest_inside(window_cells(image, steps[1:-1], window, slide), image)
+    rows = flattened(offsets(cells, build.squeeze(image, [0, 1])))
+    columns = build.transpose(build.reshape(x, [batch * channels, rows.size]), (1, 0))
+    kept = build.select(build.unsqueeze(flattened(inside), [1]), columns, 0)
+    y = build.transpose(summed_at(rows, kept, build.ints(dims.product(sizes))), (1, 0))
+    return build.reshape(y, [batch, channels, *sizes], x)

@@ -1,0 +1,161 @@
+"""Quantized models: QDQ, QLinear and dynamic.
+
+ONNX's integers are plain, and each operator brings their scales. Where those are constant they
+become part of the tensor's type, so that passes can make integer operators of what lies between.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lowerpy.errors import Unsupported
+from lowerpy.importers.onnx.common import folded, given, iota, length, per_channel
+from lowerpy.importers.onnx.handlers import convolutions, matrices
+from lowerpy.importers.onnx.handlers.windows import Sliding, sliding
+from lowerpy.importers.onnx.registry import MICROSOFT, Ints, handles
+from lowerpy.importers.onnx.tensors import element_type
+from lowerpy.ir import DType, Quantization, Value, build, constant, dims, ops
+from lowerpy.ir.op import normalize_axis, require
+from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger, centred, rounded_to
+
+_FLOAT = DType.FLOAT32
+
+
+def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: int) -> Quantization | None:
+    """The parameters as part of a type, if they are constant and a type can hold them."""
+    scale, zero = folded(scale), folded(zero) if zero else constant(0)
+    if not (scale.is_known and zero.is_known and np.all(np.isfinite(scale.data) & (scale.data > 0))):
+        return None
+    if scale.size == 1:
+        return Quantization(scale.data.item(), zero.data.item())
+    axis = normalize_axis(axis, x.rank)
+    if scale.rank > 1 and not block:
+        return None
+    blocks = [dims.ceil_divide(n, block) if a == axis else n for a, n in enumerate(x.shape)] if block else None
+    require(scale.type.shape_may_equal(tuple(blocks or [x.shape[axis]])), f"its scales do not fit {x.type}")
+    return Quantization(scale.data, zero.data, axis, block)
+
+
+def _spread(parameter: Value, x: Value, axis: int, block: int) -> Value:
+    """A scale or zero point, shaped to broadcast against `x`."""
+    if block and parameter.size != 1:
+        return ops.TensorGather(normalize_axis(axis, x.rank))(parameter, iota(length(x, axis)) // block)
+    return per_channel(parameter, x, axis) if parameter.rank == 1 else parameter
+
+
+@handles("QuantizeLinear")
+@handles("QuantizeLinear", domain=MICROSOFT)
+def quantize(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = element_type(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
+    if not dtype.is_integer:
+        raise Unsupported("quantizing to a float type is not supported")
+    x = build.cast(x, _FLOAT)
+    if quant := _quantization(x, scale, zero, axis, block_size):
+        return ops.TensorReinterpret(None)(ops.Quantize(dtype, quant)(x))
+    steps = x / _spread(build.cast(scale, _FLOAT), x, axis, block_size)
+    return rounded_to(dtype, steps, _spread(build.cast(zero, _FLOAT), x, axis, block_size) if zero else 0)
+
+
+def _typed(x: Value, quant: Quantization) -> Value:
+    """The plain integers `x` with a quantized type."""
+    if x.node and isinstance(x.op, ops.TensorReinterpret) and x.node.inputs[0].quant == quant:
+        source: Value = x.node.inputs[0]
+        return source
+    if (stored := folded(x)).is_constant:
+        return constant(stored.data, x.dtype, quant, x.name)
+    return ops.TensorReinterpret(quant)(x)
+
+
+@handles("DequantizeLinear")
+@handles("DequantizeLinear", domain=MICROSOFT)
+def dequantize(
+    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Value:
+    if x.dtype.is_integer and (quant := _quantization(x, scale, zero, axis, block_size)):
+        y = ops.Dequantize()(_typed(x, quant))
+    else:
+        y = centred(x, _spread(zero, x, axis, block_size) if zero else constant(0))
+        y = y * _spread(build.cast(scale, _FLOAT), x, axis, block_size)
+    return build.cast(y, element_type(output_dtype) if output_dtype else scale.dtype)
+
+
+def real(x: Value, scale: Value, zero: Value | None, axis: int = -1) -> Value:
+    """An operand of a QLinear operator in float32."""
+    return dequantize(x, build.cast(scale, _FLOAT), given(zero), axis=axis)
+
+
+def real_bias(bias: Value | None, input_scale: Value, weight_scale: Value) -> Value | None:
+    """An int32 bias counts in steps of the products that it is added to."""
+    return bias and real(bias, build.cast(input_scale, _FLOAT) * build.cast(weight_scale, _FLOAT), None)
+
+
+@handles("QLinearConv")
+def quantized_convolution(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    scale: Value,
+    zero: Value,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    operands = real(x, x_scale, x_zero), real(w, w_scale, w_zero, 0), real_bias(bias, x_scale, w_scale)
+    return quantize(convolutions.convolution(*operands, **attributes), scale, zero)
+
+
+@handles("QLinearMatMul")
+def quantized_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
+) -> Value:
+    return quantize(matrices.matmul(real(a, a_scale, a_zero, -2), real(b, b_scale, b_zero)), scale, zero, axis=-2)
+
+
+@handles("DynamicQuantizeLinear")
+def dynamic_quantize(x: Value) -> list[Value]:
+    require(x.dtype is _FLOAT, "its input is not float32")
+    return list(DynamicQuantize().results(x))
+
+
+def _zero(zero: Value | None, x: Value, axis: int) -> Value:
+    return _spread(zero, x, axis, 0) if zero else constant(0, x.dtype)
+
+
+@handles("MatMulInteger")
+def integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    return matrices.with_vectors(
+        lambda a, b: MatMulInteger()(a, b, _zero(a_zero, a, -2), _zero(b_zero, b, -1)), a, b
+    )
+
+
+@handles("ConvInteger")
+def integer_convolution(
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Ints = (),
+    **geometry: Any,
+) -> Value:
+    if x.rank == 5 or not dims.may_equal(x.shape[1], w.shape[1] * group) or not isinstance(x.shape[1], int):
+        operands = centred(x, _zero(x_zero, x, 0)), centred(w, _zero(w_zero, w, 0))
+        return build.cast(convolutions.convolution(*operands, group=group, **geometry), DType.INT32)
+
+    def apply(x: Value, w: Value, slide: Sliding) -> Value:
+        return ConvInteger(*slide)(x, ops.FilterEncode()(w), _zero(x_zero, x, 0), _zero(w_zero, w, 0))
+
+    return convolutions.in_two_or_three(x, w, sliding(x.shape[2:], w.shape[2:], **geometry), apply)

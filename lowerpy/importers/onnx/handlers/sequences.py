@@ -1,0 +1,88 @@
+"""Sequences and optionals. No target has them, so their lengths and presence are worked out here."""
+
+from typing import Any
+
+from lowerpy.errors import Unsupported
+from lowerpy.importers.onnx.common import known
+from lowerpy.importers.onnx.flow import MAX_UNROLLED_WITH_SEQUENCES, Subgraph
+from lowerpy.importers.onnx.handlers.slicing import concat, split_parts
+from lowerpy.importers.onnx.registry import Item, Tensors, handles
+from lowerpy.ir import DType, Value, build, constant
+from lowerpy.ir.op import require
+
+
+def _position(at: Value | None, default: int, sequence: Tensors, spare: int = 0) -> int:
+    position = int(known(at, "position").item()) if at else default
+    require(-len(sequence) <= position < len(sequence) + spare, f"position {position} is out of range")
+    return position + len(sequence) if position < 0 else position
+
+
+@handles("SequenceEmpty", "SequenceConstruct")
+def construct(*tensors: Value, dtype: int = 1) -> list[Tensors]:
+    return [tensors]
+
+
+@handles("SequenceAt")
+def element(sequence: Tensors, at: Value) -> Value:
+    return sequence[_position(at, 0, sequence)]
+
+
+@handles("SequenceInsert")
+def insert(sequence: Tensors, x: Value, at: Value | None = None) -> list[Tensors]:
+    position = _position(at, len(sequence), sequence, spare=1)
+    return [(*sequence[:position], x, *sequence[position:])]
+
+
+@handles("SequenceErase")
+def erase(sequence: Tensors, at: Value | None = None) -> list[Tensors]:
+    position = _position(at, -1, sequence)
+    return [sequence[:position] + sequence[position + 1 :]]
+
+
+@handles("SequenceLength")
+def count(sequence: Tensors) -> Value:
+    return constant(len(sequence), DType.INT64)
+
+
+@handles("SequenceMap")
+def mapped(sequence: Tensors, *others: Value | Tensors, body: Subgraph, outputs: int) -> list[Tensors]:
+    columns = [(x,) * len(sequence) if isinstance(x, Value) else x for x in (sequence, *others)]
+    results = [body.build(lambda x: x, *row) for row in zip(*columns, strict=True)]
+    return [tuple(result[index] for result in results) for index in range(outputs)]
+
+
+@handles("ConcatFromSequence")
+def joined(sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
+    return concat(*(build.unsqueeze(x, [axis]) if new_axis else x for x in sequence), axis=axis)
+
+
+@handles("SplitToSequence")
+def split(x: Value, lengths: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensors]:
+    if lengths and lengths.rank:
+        return [tuple(split_parts(x, lengths, outputs=_limited(build.static_size(lengths, 0)), axis=axis))]
+    size, each = build.static_size(x, axis), int(known(lengths, "length").item()) if lengths else 1
+    require(each > 0, "the length of its parts is not positive")
+    sizes = tuple(min(each, size - at * each) for at in range(_limited(-(-size // each))))
+    parts = split_parts(x, outputs=len(sizes), axis=axis, split=sizes) if sizes else []
+    return [tuple(part if lengths or keepdims else build.squeeze(part, [axis]) for part in parts)]
+
+
+def _limited(parts: int) -> int:
+    if parts > MAX_UNROLLED_WITH_SEQUENCES:
+        raise Unsupported(f"a sequence of {parts} tensors is past the limit of {MAX_UNROLLED_WITH_SEQUENCES}")
+    return parts
+
+
+@handles("Optional")
+def optional(x: Item = None, *, type: Any = None) -> list[Item]:
+    return [x]
+
+
+@handles("OptionalGetElement")
+def optional_element(x: Value | Tensors) -> list[Item]:
+    return [x]
+
+
+@handles("OptionalHasElement")
+def optional_has_element(x: Item = None) -> Value:
+    return constant(x is not None)

@@ -1,0 +1,174 @@
+"""Operators that join, cut and pad."""
+
+from collections.abc import Sequence
+
+from lowerpy.importers.onnx.common import (
+    as_bound,
+    as_index,
+    as_scalar,
+    entry,
+    given,
+    iota,
+    known_ints,
+    length,
+    vector,
+)
+from lowerpy.importers.onnx.registry import Ints, choice, handles
+from lowerpy.ir import Dim, Value, build, constant, dims, ops
+from lowerpy.ir.op import normalize_axis, require
+
+# As the end of a backward slice, onnxruntime takes these to mean "all the way".
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
+
+@handles("Concat")
+def concat(first: Value, *others: Value, axis: int) -> Value:
+    parts = [first, *others]
+    return build.concat([x for x in parts if x.shape[axis] != 0] or [first], axis)
+
+
+@handles("Split")
+def split_parts(
+    x: Value, lengths: Value | None = None, *, outputs: int, axis: int = 0, split: Ints = (), num_outputs: int = 0
+) -> list[Value]:
+    axis, count = normalize_axis(axis, x.rank), num_outputs or outputs
+    require(count == outputs, f"it is to make {count} parts, but has {outputs} outputs")
+    sizes = as_index(lengths) if (lengths := given(lengths)) else build.ints(split) if split else None
+    if sizes is None and num_outputs and x.shape[axis] % count != 0:
+        most = (length(x, axis) + (count - 1)) // count
+        sizes = vector([*[most] * (count - 1), length(x, axis) - most * (count - 1)])
+    return list(ops.TensorSplit(axis, count).results(x, sizes)) if count > 1 else [x]
+
+
+def sliced(x: Value, cuts: dict[int, tuple[int | Value | None, int | Value | None, int]]) -> Value:
+    """Python's slices (start, stop, step) on some axes. The bounds may be int32 scalars."""
+    cuts = {axis: cut for axis, cut in cuts.items() if cut != (None, None, 1)}
+    if not cuts:
+        return x
+    starts, stops, steps = zip(*(cuts.get(axis, (None, None, 1)) for axis in range(x.rank)))
+    masks = (sum(1 << axis for axis, bound in enumerate(side) if bound is None) for side in (starts, stops))
+    return ops.TensorStridedSlice(*masks)(x, *(vector(n or 0 for n in side) for side in (starts, stops, steps)))
+
+
+def _bounds(x: Value | None, attribute: Ints) -> Sequence[int | Value]:
+    if x is None:
+        return attribute
+    return [n if isinstance(n, int) else as_bound(entry(x, at)) for at, n in enumerate(x.entries())]
+
+
+def _cut(
+    x: Value, axis: int, start: int | Value, stop: int | Value, step: int
+) -> tuple[int | Value | None, int | Value | None, int]:
+    """One axis of a Slice as Python's slice, with small bounds and None for those that cut nothing."""
+    require(step != 0, "a step is 0")
+    size = x.shape[axis]
+    if step < 0:
+        stop = -ops.ENDLESS if stop in _OPEN_ENDS else stop
+        # Python's backward slice is empty if it starts before the first element; ONNX's starts there.
+        if isinstance(start, int) and isinstance(size, int):
+            start = max(start, -size)
+        elif isinstance(start, Value) or start < -1:
+            start = build.maximum(-length(x, axis), start if isinstance(start, Value) else build.ints(start))
+    if isinstance(size, int) and isinstance(start, int) and isinstance(stop, int):
+        kept = range(size)[start:stop:step]
+        if len(kept) == size and (step > 0 or size < 2):
+            return None, None, 1
+        if len(kept) < 2:
+            return (kept[0], kept[0] + 1, 1) if kept else (0, 0, 1)
+        return kept.start, None if kept.stop < 0 else kept.stop, step
+    whole = isinstance(stop, Value) and stop.entries() == (size,) and step > 0
+    endless = isinstance(stop, int) and stop * step > 0 and abs(stop) >= ops.ENDLESS
+    return None if start == 0 and step > 0 else start, None if whole or endless else stop, step
+
+
+@handles("Slice")
+def slice_axes(
+    x: Value,
+    begin: Value | None = None,
+    end: Value | None = None,
+    axes_input: Value | None = None,
+    strides: Value | None = None,
+    *,
+    starts: Ints = (),
+    ends: Ints = (),
+    axes: Ints = (),
+) -> Value:
+    first, last = _bounds(begin, starts), _bounds(end, ends)
+    along = [normalize_axis(axis, x.rank) for axis in known_ints(axes_input, axes, "axes") or range(len(first))]
+    steps = known_ints(strides, (1,) * len(first), "steps")
+    return sliced(x, {axis: _cut(x, axis, *cut) for axis, *cut in zip(along, first, last, steps, strict=True)})  # type: ignore[arg-type]
+
+
+def _edge(place: Value, size: Value) -> Value:
+    return build.minimum(build.maximum(place, 0), size - 1)
+
+
+def _wrap(place: Value, size: Value) -> Value:
+    return place % size
+
+
+def _reflect(place: Value, size: Value) -> Value:
+    period = build.maximum(size * 2 - 2, 1)
+    return build.minimum(place % period, period - place % period)
+
+
+def padded(x: Value, pairs: Sequence[Sequence[Value]], mode: str = "constant", fill: Value | None = None) -> Value:
+    """`pairs` has int32 scalars (before, after) for each axis. Negative amounts are cut off first."""
+    grown, cuts = [], {}
+    for axis, pair in enumerate(pairs):
+        sure = [(n := amount.entries()[0]) is not None and dims.is_nonnegative(n) for amount in pair]
+        before, after = (amount if ok else build.maximum(amount, 0) for amount, ok in zip(pair, sure))
+        grown.append((before, after))
+        if not all(sure):
+            cuts[axis] = (before - pair[0], length(x, axis) + pair[1] - after, 1)
+    shape = [size + sum(ops.sizes_in(vector(pair))) for size, pair in zip(x.shape, pairs)]
+    x = sliced(x, cuts)  # type: ignore[arg-type]
+    touched = [axis for axis, pair in enumerate(grown) if any(build.scalar(amount) != 0 for amount in pair)]
+    amounts = build.reshape(vector(amount for pair in grown for amount in pair), [x.rank, 2])
+    amounts = as_index(amounts)
+
+    def mirrors_once(axis: int) -> bool:
+        size, most = x.shape[axis], max(build.scalar(amount) or 0 for amount in grown[axis])
+        return isinstance(size, Dim) or most < size
+
+    if touched and mode == "constant":
+        x = ops.TensorConstantPad()(x, amounts, None if not fill or build.scalar(fill) == 0 else as_scalar(fill))
+    elif touched and mode == "reflect" and all(map(mirrors_once, touched)):
+        x = ops.TensorMirrorPad("reflect")(x, amounts)
+    elif touched:
+        source = choice({"edge": _edge, "wrap": _wrap, "reflect": _reflect}, mode, "mode")
+        for axis in touched:
+            size, (before, after) = length(x, axis), grown[axis]
+            x = ops.TensorGather(axis)(x, source(iota(before + size + after) - before, size))
+    if x.node and not x.node.origin:
+        x.type = x.type.with_shape(map(dims.unify, shape, x.shape))
+    return x
+
+
+@handles("Pad")
+def pad(
+    x: Value,
+    amounts: Value | None = None,
+    fill: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+    pads: Ints = (),
+    value: float = 0.0,
+) -> Value:
+    along = known_ints(axes, tuple(range(x.rank)), "axes")
+    amounts = as_index(amounts) if amounts else build.ints(pads)
+    numbers = [
+        build.ints(n) if isinstance(n, int) else entry(amounts, at) for at, n in enumerate(amounts.entries())
+    ]
+    require(len(numbers) == 2 * len(along), f"it has {len(numbers)} amounts for {len(along)} axes")
+    pairs = [(build.ints(0), build.ints(0))] * x.rank
+    for axis, before, after in zip(along, numbers, numbers[len(along) :]):
+        pairs[normalize_axis(axis, x.rank)] = (before, after)
+    return padded(x, pairs, mode, given(fill) or constant(value, x.dtype))
+
+
+@handles("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    require({batch_axis, time_axis} == {0, 1} and x.rank > 1, "its batch and time axes are not the first two")
+    return ops.TensorReverseSequence(time_axis, batch_axis)(x, as_index(lengths))

@@ -1,0 +1,60 @@
+"""The attributes that convolutions and pools share."""
+
+from typing import NamedTuple
+
+from lowerpy.importers.onnx.common import iota, number
+from lowerpy.importers.onnx.registry import Ints, choice
+from lowerpy.ir import Shape, Value, ops
+from lowerpy.ir.op import require
+from lowerpy.ir.ops import Padding, Pads
+
+
+class Sliding(NamedTuple):
+    """How a window moves over the spatial axes. The fields are named as the IR's attributes."""
+
+    stride: Ints
+    dilation: Ints
+    padding: Padding
+
+    def pads(self, sizes: Shape, window: Shape) -> Pads:
+        return ops.Windowed(**self._asdict()).pads(sizes, window)
+
+    def extents(self, window: Shape) -> list[int]:
+        return ops.Windowed(**self._asdict()).extents(window)
+
+
+def sliding(
+    sizes: Shape,
+    window: Shape,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Sliding:
+    count = len(sizes)
+    stride, dilation, pads = strides or (1,) * count, dilations or (1,) * count, pads or (0,) * 2 * count
+    fits = count == len(window) == len(stride) == len(dilation) == len(pads) / 2 > 0
+    require(fits, f"its window, strides, dilations or pads do not fit {count} spatial axes")
+    numbers = (*stride, *dilation, *(n for n in window if isinstance(n, int)))
+    require(all(type(n) is int and 0 < n < 2**31 for n in numbers), "a window, stride or dilation is out of range")
+    require(all(type(n) is int and 0 <= n < 2**31 for n in pads), "a padding is out of range")
+    explicit = tuple(zip(pads, pads[count:])) if any(pads) else "valid"
+    paddings = {"NOTSET": explicit, "": explicit, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same"}
+    result = Sliding(stride, dilation, choice(paddings, auto_pad, "padding"))
+    if auto_pad == "SAME_LOWER":
+        return result._replace(padding=tuple((after, before) for before, after in result.pads(sizes, window)))
+    return result
+
+
+def window_cells(x: Value, steps: Shape, window: Ints, slide: Sliding) -> list[Value]:
+    """For each spatial axis of channels-first `x`, the coordinate of every cell of every window.
+
+    They broadcast to [*window, *steps], and lie outside `x` where a cell is padding.
+    """
+    count, cells = len(window), []
+    for axis, (before, _) in enumerate(slide.pads(x.shape[2:], window)):
+        within = iota(window[axis], 2 * count - 1 - axis) * slide.dilation[axis]
+        starts = iota(number(steps[axis], x), count - 1 - axis) * slide.stride[axis]
+        cells.append(within + (starts - before))
+    return cells

@@ -1,0 +1,96 @@
+"""The table of handlers. A handler's signature is its operator's schema."""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+from lowerpy.errors import InvalidModel, Unsupported
+from lowerpy.ir import Value
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+# An ONNX sequence exists only while importing, as a tuple; an empty optional is None.
+Tensors: TypeAlias = tuple[Value, ...]
+Item: TypeAlias = Value | Tensors | None
+F = TypeVar("F", bound=Callable[..., Any])
+
+MICROSOFT = "com.microsoft"
+
+
+class Malformed(InvalidModel):
+    """A node that no shapes of its inputs could make valid."""
+
+
+def _classes(annotation: Any) -> tuple[type, ...]:
+    """What `isinstance` can check of an annotation."""
+    origin = typing.get_origin(annotation)
+    if origin in (types.UnionType, typing.Union):
+        return tuple(kind for member in typing.get_args(annotation) for kind in _classes(member))
+    kind = origin or annotation
+    if kind is float:
+        return float, int
+    return (kind,) if isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty) else (object,)
+
+
+class Handler:
+    def __init__(self, function: Callable[..., Any], fixed: Mapping[str, Any]) -> None:
+        self.function, self.fixed = function, fixed
+
+    @cached_property
+    def _schema(self) -> tuple[list[tuple[type, ...]], tuple[type, ...], dict[str, tuple[type, ...]]]:
+        """The classes allowed for each input, for further inputs, and for each keyword ("" for any other)."""
+        inputs, further, keywords = [], tuple[type, ...](), {}
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            classes = _classes(parameter.annotation)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                further = classes
+            elif parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
+                keywords[name if parameter.kind is parameter.KEYWORD_ONLY else ""] = classes
+            else:
+                inputs.append(classes)
+        return inputs, further, keywords
+
+    def __call__(self, inputs: Sequence[Item], attributes: Mapping[str, Any], **facts: Any) -> Any:
+        """`facts` about the node are passed only to a handler that names them."""
+        named, further, keywords = self._schema
+        for position, item in enumerate(inputs):
+            if not isinstance(item, named[position] if position < len(named) else further):
+                if item is None:
+                    raise Malformed(f"its input {position} is missing")
+                raise Unsupported(f"its input {position} is not supported")
+        for name, value in attributes.items():
+            if (classes := keywords.get(name, keywords.get(""))) is None or name in self.fixed:
+                raise Unsupported(f"its attribute {name!r} is not supported")
+            if not isinstance(value, classes):
+                raise Malformed(f"its attribute {name!r} has the wrong type")
+        wanted = {name: fact for name, fact in facts.items() if name in keywords}
+        return self.function(*inputs, **attributes, **self.fixed, **wanted)
+
+
+HANDLERS: dict[tuple[str, str], Handler] = {}
+
+
+def handles(*operators: str, domain: str = "", **fixed: Any) -> Callable[[F], F]:
+    """Import these ONNX operators with the decorated function, in place of any earlier handler.
+
+    The function takes the node's inputs as positional values (None where one is left out) and its
+    attributes as keyword-only arguments, and returns a value or a list of them. It may also name
+    `opset`, the version of its domain, and `outputs`, the number that the node has. `fixed`
+    keywords are passed on every call.
+    """
+
+    def register(function: F) -> F:
+        HANDLERS.update({(domain, operator): Handler(function, fixed) for operator in operators})
+        return function
+
+    return register
+
+
+def choice(options: Mapping[Any, Any], key: object, what: str) -> Any:
+    """The entry for an attribute's value."""
+    if key not in options:
+        raise Unsupported(f"the {what} {key!r} is not supported")
+    return options[key]
