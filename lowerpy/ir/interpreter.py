@@ -1,7 +1,7 @@
 """The reference interpreter: runs a graph in NumPy through each op's `evaluate`."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,11 @@ MAX_LIVE_BYTES = 8 * 2**30
 
 # Sees each result of the outermost graph, and returns the array to go on with.
 Watch = Callable[[Value, Array], Array]
+
+
+def keeping(wanted: Container[Value], kept: dict[Value, Array]) -> Watch:
+    """The watch that puts the wanted results in `kept`."""
+    return lambda value, array: kept.setdefault(value, array) if value in wanted else array
 
 
 class TooLarge(Unsupported):

@@ -99,7 +99,8 @@ def test_results_of_other_scales_are_not_merged():
 
 def test_terabytes_are_never_computed():
     vast = constant(np.broadcast_to(np.float32(1), (2**20, 2**20)))
-    assert op_names(folded([], [y := ops.Tanh()(vast)])) == "Tanh"
+    y = ops.Tanh()(vast)
+    assert op_names(folded([], [y])) == "Tanh"
     with pytest.raises(Unsupported, match=r"4,096\.0 GiB are past the limit of 4 GiB"):
         fold.evaluate_ahead(y.node)
 

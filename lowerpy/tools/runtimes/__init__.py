@@ -16,6 +16,8 @@ from lowerpy.errors import LowerpyError, Unsupported
 from lowerpy.tools.runtimes import worker
 from lowerpy.tools.runtimes.worker import MODULES, Answer, Call
 
+__all__ = ["Call", "RuntimeFailed", "call", "is_installed"]
+
 # By process as well as by runtime, since a fork must not share its parent's pipes.
 _workers: dict[tuple[int, str], subprocess.Popen[bytes]] = {}
 _lock = threading.Lock()
@@ -32,7 +34,8 @@ def is_installed(runtime: str) -> bool:
 def call(runtime: str, path: Path, calls: Sequence[Call], inner: Sequence[str] = ()) -> list[Answer]:
     """Make `calls` in turn on one instance of the model, so that its state carries over.
 
-    `inner` names other tensors to fetch; onert cannot give any.
+    `inner` names other tensors to fetch. onert cannot give any. onnxruntime then gives only those, from
+    inputs by name that may be any tensors at any sizes.
     """
     if not is_installed(runtime):
         raise Unsupported(f"{runtime} is not installed; `pip install 'lowerpy[verify]'` brings it")

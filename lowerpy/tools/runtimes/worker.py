@@ -85,25 +85,34 @@ def _onnxruntime(onnxruntime: Any, path: str, calls: Sequence[Call], inner: Sequ
     # Its optimisers swap in kernels that compute something slightly different from what the file says.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    source: str | bytes = path
-    added: list[str] = []
-    if inner:
-        import onnx
-
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        made = {name for node in model.graph.node for name in node.output} - {y.name for y in model.graph.output}
-        added = [name for name in inner if name in made]
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
-        folder = os.path.dirname(os.path.abspath(path))
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        source = model.SerializeToString()
+    folder = os.path.dirname(path)
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    source = _onnx_part(path, calls[0][1], inner) if inner else path
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-    names = [y.name for y in session.get_outputs()]
     for _, inputs in calls:
         if not isinstance(inputs, dict):
             inputs = {slot.name: x for slot, x in zip(session.get_inputs(), inputs, strict=True)}
-        results = list(zip(names, session.run(None, inputs)))
-        yield results[: len(names) - len(added)], dict(results) if inner else {}
+        results = [(slot.name, y) for slot, y in zip(session.get_outputs(), session.run(None, inputs))]
+        yield ([], dict(results)) if inner else (results, {})
+
+
+def _onnx_part(path: str, inputs: dict[str, Any], outputs: Sequence[str]) -> bytes:
+    """What leads from these tensors to those, at any sizes."""
+    import onnx
+    from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype
+
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    graph = model.graph
+    made = {*inputs, *(name for node in graph.node for name in node.output), *(y.name for y in graph.output)}
+    outputs = [name for name in dict.fromkeys(outputs) if name in made]
+    for field in ("input", "output", "value_info"):
+        graph.ClearField(field)
+    graph.input.extend(
+        make_tensor_value_info(k, np_dtype_to_tensor_dtype(x.dtype), None) for k, x in inputs.items()
+    )
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in inputs)
+    model.ir_version = max(model.ir_version, 4)  # Before it, every weight had to be an input too.
+    return onnx.utils.Extractor(model).extract_model(list(inputs), outputs).SerializeToString()
 
 
 _DRIVERS: dict[str, Callable[..., Iterator[Answer]]] = {

@@ -1,6 +1,5 @@
 """What has to hold for every op, on random attributes and operands."""
 
-
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings

@@ -1,0 +1,154 @@
+"""Inputs for a model: checking those that a user gives, and making up valid ones."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowerpy.errors import InvalidInput, Unsupported, within
+from lowerpy.ir import Array, DType, Graph, Model, Node, TensorType, Value, ops
+from lowerpy.ir.interpreter import byte_count, require_room
+
+Inputs = Sequence[Any] | Mapping[str, Any]
+Shape = tuple[int, ...]
+
+# Lengths to try for a dynamic axis that is not the batch: sequences, images, audio, and a single step.
+_LENGTHS = (32, 224, 512, 16000, 1)
+_MAX_GUESSED_ELEMENTS = 2**22
+_SHAPE_OPERANDS = {ops.TensorReshape: 1, ops.TensorBroadcast: 1, ops.TensorFill: 0, ops.TransposedConv2D: 3}
+
+
+def by_position(model: Model, inputs: Inputs, graph: int = 0) -> dict[int, Any]:
+    """`inputs` by their positions. A signature's name for an input is as good as the tensor's own."""
+    values = model.graphs[graph].inputs
+    listing = ", ".join(map(repr, values)) or "none"
+    if isinstance(inputs, np.ndarray):
+        inputs = [inputs]
+    if not isinstance(inputs, Mapping):
+        if len(inputs) != len(values):
+            raise InvalidInput(f"{len(inputs)} inputs were given, but the model takes {len(values)}: {listing}")
+        return dict(enumerate(inputs))
+    positions = {
+        name: at for entry in model.signatures if entry.graph == graph for name, at in entry.inputs.items()
+    }
+    positions |= {x.name: at for at, x in enumerate(values)}
+    if unknown := [name for name in inputs if name not in positions]:
+        raise InvalidInput(f"the model has no input {unknown[0]!r}; its inputs are {listing}")
+    return {positions[name]: data for name, data in inputs.items()}
+
+
+def checked(x: Value, data: Any) -> Array:
+    """`data` as an array that `x` can take. Python's own numbers and lists take the input's type."""
+    wanted = x.dtype.numpy
+    try:
+        array = np.asarray(data)
+        is_untyped = not isinstance(data, np.ndarray | np.generic) and (
+            array.dtype.kind != "f" or wanted.kind == "f"
+        )
+        if is_untyped or (x.dtype is DType.STRING and array.dtype.kind in "SU"):
+            array = np.array(data, wanted)
+    except (ValueError, OverflowError, TypeError) as error:
+        raise InvalidInput(f"input {x} cannot take this data: {error}") from None
+    if array.dtype != wanted:
+        cure = f"use .astype(numpy.{wanted})"
+        if x.quant and x.quant.per_tensor and array.dtype.kind == "f":
+            cure = f"give round(real / {x.quant.scale.item():.6g}) + {x.quant.zero_point.item()}"
+        raise InvalidInput(f"input {x} needs {wanted}, not {array.dtype}; {cure}")
+    if not x.type.shape_may_equal(array.shape):
+        raise InvalidInput(f"input {x} cannot take the shape {list(array.shape)}")
+    return array
+
+
+def guessed_shapes(inputs: Sequence[Value], given: Mapping[int, Array]) -> Iterator[list[Shape]]:
+    """Shapes for all inputs, the likeliest and most telling first. Only a run can say which are valid."""
+    known = {size: n for at, x in given.items() for size, n in zip(inputs[at].type.shape or (), x.shape)}
+    types = [
+        x.type.with_shape(given[at].shape if at in given else x.type.shape and [known.get(n, n) for n in x.shape])
+        for at, x in enumerate(inputs)
+    ]
+
+    def guess(type: TensorType, batch: int, length: int, lone_is_batch: bool) -> Shape:
+        shape = (1,) if type.shape is None else type.shape
+        dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+        inner = [axis for axis in dynamic if axis or len(shape) == 1]
+        # Height and width differ, so that a mix-up of the two shows.
+        sizes = {axis: length + 32 * rank * (length > 1 and len(shape) > 3) for rank, axis in enumerate(inner)}
+        if lone_is_batch and len(dynamic) == 1:
+            sizes = {}
+        return tuple(size if isinstance(size, int) else sizes.get(axis, batch) for axis, size in enumerate(shape))
+
+    seen: list[list[Shape]] = []
+    for length in _LENGTHS:
+        for batch, lone_is_batch in ((2, False), (1, False), (1, True)):
+            shapes = [guess(type, batch, length, lone_is_batch) for type in types]
+            if shapes not in seen and (not seen or sum(map(math.prod, shapes)) <= _MAX_GUESSED_ELEMENTS):
+                seen.append(shapes)
+                yield shapes
+
+
+class Sampler:
+    """Makes seeded random inputs for a graph, within what the ops that read them allow."""
+
+    def __init__(self, graph: Graph, seed: int = 0) -> None:
+        self.graph, self.random = graph, np.random.default_rng(seed)
+        self.consumers = graph.consumers() if any(x.dtype.is_integer for x in graph.inputs) else {}
+
+    def draw(self, shapes: Sequence[Shape], given: Mapping[int, Array], positive: bool = False) -> list[Array]:
+        """Every input: as `given` at its position, or made up. Floats are within +-1, or from 0.1 to 1."""
+        with within("the inputs"):
+            require_room(sum(byte_count(x.type.with_shape(shape)) for x, shape in zip(self.graph.inputs, shapes)))
+        inputs = enumerate(zip(self.graph.inputs, shapes))
+        return [given[at] if at in given else self._one(x, shape, positive) for at, (x, shape) in inputs]
+
+    def _one(self, x: Value, shape: Shape, positive: bool) -> Array:
+        dtype = x.dtype.numpy
+        if dtype.kind in "fc":
+            unit = np.asarray(self.random.random(shape, np.float32))
+            return np.asarray(0.1 + 0.9 * unit if positive else 2 * unit - 1, dtype)
+        if dtype.kind not in "iub":
+            raise Unsupported(f"cannot make up data for input {x}; give it yourself")
+        if x.dtype is DType.BOOL:
+            # A mask that hides everything gives no numbers, and which value hides is not known.
+            return np.asarray(np.indices(shape).sum(0) % 3 == 1)
+        low, high = x.dtype.bounds if x.quant else self._range(x, shape)
+        return np.asarray(self.random.integers(low, high, shape, dtype, endpoint=True))
+
+    def _range(self, x: Value, shape: Shape) -> tuple[Any, Any]:
+        """The least and greatest valid value of an integer input, by what it is used for."""
+        rows = []
+        for value, node in self._uses(x):
+            op, inputs = node.op, node.inputs
+            if isinstance(op, ops.TensorGather) and value is inputs[1] and inputs[0].type.shape:
+                rows.append(inputs[0].shape[op.axis])
+            elif isinstance(op, ops.EmbeddingLookup) and value is inputs[0] and inputs[1].type.shape:
+                rows.append(inputs[1].shape[0])
+            elif isinstance(op, ops.TensorOneHot) and value is inputs[0]:
+                rows.append(inputs[1].entries()[0] or 1)
+            elif (at := _SHAPE_OPERANDS.get(type(op))) is not None and inputs[at] is x:
+                stated = node.output.type.shape or ()
+                if shape == (len(stated),) and node.output.type.is_static:
+                    return stated, stated
+            elif isinstance(op, ops.EltwiseEqual) and math.prod(shape) == 1:
+                for other in inputs:  # A switch, such as a sample rate.
+                    if other.is_known and other.size == 1 and 0 < other.data.item() <= x.dtype.bounds[1]:
+                        return other.data.item(), other.data.item()
+        if rows:
+            return 0, min(x.dtype.bounds[1], *(max(n - 1, 0) if isinstance(n, int) else 0 for n in rows))
+        if x.dtype.bits <= 16:  # Pixels or sound.
+            return x.dtype.bounds
+        # A length, a position or a mask. The first is never 0, so that something is left unmasked.
+        low = np.zeros(shape, np.int64)
+        low[(..., slice(1)) if shape else ()] = 1
+        return low, 1
+
+    def _uses(self, x: Value) -> Iterator[tuple[Value, Node]]:
+        """The nodes that read the elements of `x`, also after they are moved, cast or wrapped around."""
+        found, seen = [x], {x}
+        for value in found:
+            for node in self.consumers.get(value, ()):
+                yield value, node
+                passes = isinstance(node.op, ops.Cast | ops.EltwiseSelect | ops.EltwiseFloorMod)
+                if passes or value in node.inputs[node.op.moves]:
+                    found += [y for y in node.outputs if y not in seen]
+                    seen.update(node.outputs)
