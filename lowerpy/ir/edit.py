@@ -132,11 +132,19 @@ def cut(model: Model, inputs: Iterable[Tensor] | None = None, outputs: Iterable[
 
 def require_imported(model: Model) -> None:
     """Raise `Unsupported` if a lenient load left operators in the model that it could not read."""
-    refused = [node for node in model.all_nodes() if isinstance(node.op, Refused)]
-    if refused:
-        reasons = [node.op.reason for node in refused if isinstance(node.op, Refused) and node.op.reason]
-        unknown = f"{refused[0]} could not be imported, as the type of an operand is not known"
-        raise Unsupported("\n  ".join(dict.fromkeys(reasons or [unknown])))
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node in model.all_nodes():
+        if isinstance(node.op, Refused):
+            groups.setdefault((node.op.operator, node.op.reason), []).append(node)
+    if groups:
+        # One without a reason only follows from another, and matters once a rule has replaced that.
+        causes = [key for key in groups if key[1]] or list(groups)
+        lines = ["these operators cannot be imported:"]
+        for operator, reason in causes:
+            first, *others = groups[operator, reason]
+            more = f" and {len(others)} more" if others else ""
+            lines.append(f"{first}{more}: {reason or 'the file does not give the shapes that it reads'}")
+        raise Unsupported("\n  ".join(lines))
 
 
 def _listed(tensors: Iterable[Tensor]) -> list[Tensor]:

@@ -141,7 +141,7 @@ def _described(node: Node) -> str:
     return f"{node} giving {', '.join(str(y.type) for y in node.outputs)}" if node.outputs else str(node)
 
 
-def _attributes(node: Node) -> Mapping[str, Any]:
+def _attributes(node: Node) -> dict[str, Any]:
     """Subgraphs and result types are compared on their own."""
     attributes = {
         name: value

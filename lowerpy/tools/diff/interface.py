@@ -1,8 +1,8 @@
 """How two models' inputs, outputs and signatures differ."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from lowerpy.ir import Graph, Model, Value
+from lowerpy.ir import Graph, Model, Signature, Value
 from lowerpy.ir.graph import default_signature
 from lowerpy.tools.diff.tensors import type_change
 
@@ -55,12 +55,22 @@ def interface_changes(a: Model, b: Model) -> Iterator[str]:
         if key not in ours or key not in theirs:
             yield f"only in the {'first' if key in ours else 'second'}: signature {key!r}"
             continue
-        x, y = ours[key], theirs[key]
-        for side in ("inputs", "outputs"):
-            old, new = getattr(x, side), getattr(y, side)
-            values = getattr(a.graphs[x.graph], side), getattr(b.graphs[y.graph], side)
-            if x.graph or y.graph or old.keys() != new.keys():
-                ends = [[(name, all[at]) for name, at in names.items()] for names, all in zip((old, new), values)]
-                yield from (f"signature {key!r}: {line}" for line in _ends(side[:-1], *ends, ordered=False))
-            if moved := [name for name in old if new.get(name, old[name]) != old[name]]:
-                yield f"signature {key!r}: {', '.join(map(repr, moved))} moved among the graph's {side}"
+        lines = _signature_changes(a, ours[key], b, theirs[key])
+        yield from (f"signature {key!r}: {line}" for line in lines)
+
+
+def _signature_changes(a: Model, ours: Signature, b: Model, theirs: Signature) -> Iterator[str]:
+    first, second = a.graphs[ours.graph], b.graphs[theirs.graph]
+    for side, old, before, new, after in (
+        ("input", ours.inputs, first.inputs, theirs.inputs, second.inputs),
+        ("output", ours.outputs, first.outputs, theirs.outputs, second.outputs),
+    ):
+        # The main graph's types have been compared already.
+        if ours.graph or theirs.graph or old.keys() != new.keys():
+            yield from _ends(side, _named(old, before), _named(new, after), ordered=False)
+        if moved := [name for name in old if new.get(name, old[name]) != old[name]]:
+            yield f"{', '.join(map(repr, moved))} moved among the graph's {side}s"
+
+
+def _named(positions: Mapping[str, int], values: Sequence[Value]) -> Ends:
+    return [(name, values[at]) for name, at in positions.items()]

@@ -32,7 +32,7 @@ class Matching:
         self._forwards(sure)
         self._forwards([*sure, lambda node: _name(node) or None, place])
         self._backwards(outputs)
-        self._forwards([place, _label])
+        self._forwards([place, _label, _shapes])
 
     def _pair(self, a: Node, b: Node) -> None:
         self.nodes[a] = b
@@ -90,7 +90,11 @@ def _name(node: Node) -> str:
 
 
 def _label(node: Node) -> Hashable:
-    return repr(node.op), *(repr(y.type.shape) for y in node.outputs)
+    return repr(node.op), _shapes(node)
+
+
+def _shapes(node: Node) -> Hashable:
+    return repr([y.type.shape for y in node.outputs])
 
 
 def _weights(node: Node) -> Hashable:

@@ -47,7 +47,8 @@ def graphml(model: Model, title: str) -> str:
     nodes = {id: scalars(fields) for id, fields in nodes.items()}
     view = as_networkx(Elements([], nodes, []))
     # An edge's key is its id, which has to be unique in the whole file.
-    view.add_edges_from((a, b, f"e{at}", scalars(fields)) for at, (a, b, fields) in enumerate(edges))
+    for at, (source, target, fields) in enumerate(edges):
+        view.add_edge(source, target, f"e{at}", **scalars(fields))
     view.graph["graphs"] = json.dumps(graphs)
     networkx.write_graphml_xml(view, file := io.BytesIO())
     return file.getvalue().decode()

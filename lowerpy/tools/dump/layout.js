@@ -36,7 +36,7 @@ function assignRanks(nodes) {
     node.fed = node.kind === "input" || node.from.some(edge => edge.source.fed);
   }
   for (const node of nodes.toReversed()) {
-    if (node.to.length && !node.fed) {
+    if (node.to.length && (!node.fed || node.from.length < 2)) {
       node.rank = node.to.reduce((rank, edge) => Math.min(rank, edge.target.rank - 1), Infinity);
     }
   }

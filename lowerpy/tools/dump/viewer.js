@@ -53,9 +53,9 @@ function readModel() {
 function measure(node) {
   const constants = node.operands.filter(edge => edge.source.kind === "constant").map(edge => {
     const values = edge.source.attributes?.values;
-    const short = value => (typeof value === "number" ? +value.toPrecision(4) + "" : value);
-    const listed = values === undefined ? "" : [values].flat(Infinity).map(v => (Number.isInteger(v) ? v : short(v)));
-    return listed && listed.join().length < 22 ? `[${listed.join(", ")}]` : typeText(edge.type);
+    const short = value => (typeof value === "number" && value % 1 ? +value.toPrecision(4) : value);
+    const listed = `[${[values].flat(Infinity).map(short).join(", ")}]`;
+    return values !== undefined && listed.length <= 26 ? listed : typeText(edge.type);
   });
   const activation = node.attributes?.activation;
   node.title = tail(node.kind === "op" ? node.op + (activation ? ` + ${activation}` : "") : node.name || node.op, 30);
@@ -153,7 +153,7 @@ function draw() {
 
 // One label for each result, where it leaves its node.
 function shapeLabels(node) {
-  const results = [...new Map(node.to.map(edge => [sizes(edge.type), edge])).keys()];
+  const results = [...new Set(node.to.map(edge => sizes(edge.type)))];
   const text = tail(results.slice(0, 2).join(", ") + (results.length > 2 ? ", …" : ""), 40);
   const place = { x: node.x, y: node.y + node.height / 2 + 17 };
   return text ? [shape("text", { ...place, class: node === chosen ? "shape chosen" : "shape" }, text)] : [];
@@ -197,8 +197,8 @@ function tensor(edge, other) {
   const isConstant = other.kind === "constant", values = other.attributes?.values;
   const facts = [typeText(edge.type), edge.type[2], isConstant && values !== undefined && JSON.stringify(values)];
   const heading = isConstant ? "constant" : link(other.op, () => goTo(other));
-  const lines = [tail(edge.name, 120), ...facts].filter(Boolean).map(fact => make("p", "", fact));
-  return make("div", "tensor", heading, ...lines);
+  const lines = facts.filter(Boolean).map(fact => make("p", "", fact));
+  return make("div", "tensor", heading, make("p", "name", edge.name), ...lines);
 }
 
 function nodeDetails(node) {

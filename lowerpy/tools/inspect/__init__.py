@@ -88,8 +88,8 @@ def inspect(source: Model | PathLike, *, target: str | None = None, input_shapes
         try:
             advance(model, "final", context)
         except LowerpyError as error:
-            first, *rest = str(error).split("\n  ")
-            return found._replace(converts=False, cannot_run=rest if first.endswith(":") else [first, *rest])
+            heading, *reasons = str(error).split("\n  ")
+            return found._replace(converts=False, cannot_run=reasons or [heading])
     return found._replace(cannot_run=context.will_not_run)
 
 

@@ -63,17 +63,17 @@ def operator_of(node: Node) -> str:
 
 def multiply_adds(node: Node) -> Size:
     """Those of convolutions, matrix products and recurrent layers, next to which the rest is small."""
-    op, x = node.op, node.inputs
+    op, x = node.op, node.operands
     if isinstance(op, ops.TransposedConvolution):
         return dims.product(x[0].shape[:-1]) * x[1].size
     if isinstance(op, ops.Linear):
         return dims.product(node.output.shape[:-1]) * x[1].size
     if isinstance(op, ops.MatMul):
-        return node.output.size * x[0].shape[-2 if op.transpose_a else -1]  # type: ignore[no-any-return]
+        return node.output.size * x[0].shape[-2 if op.transpose_a else -1]
     if isinstance(op, ops.SequenceLSTM):
-        return dims.product(x[0].shape[:2]) * sum(w.size for w in (*x[1:9], x[16]) if w)  # type: ignore[no-any-return]
+        return dims.product(x[0].shape[:2]) * sum(w.size for w in x[1:] if w.rank == 2 and not w.is_variable)
     if isinstance(op, ops.SVDF):
-        return x[0].shape[0] * (x[1].size + x[2].size)  # type: ignore[no-any-return]
+        return x[0].shape[0] * (x[1].size + x[2].size)
     if isinstance(op, Composite) and not isinstance(op, ops.Codec | ops.Elementwise):
         return sum(map(multiply_adds, _expansion(node)))
     return 0

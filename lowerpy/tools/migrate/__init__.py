@@ -66,7 +66,7 @@ def migrate(
         raise InvalidInput(f"cannot migrate to {to!r}: choose circle or tflite")
     if source == destination:
         raise InvalidInput(f"{destination} is the source; choose another destination")
-    settings = Settings(target, optimize, strict, verify, script and _checked_script(Path(script)))
+    settings = Settings(target, optimize, strict, verify, _checked_script(Path(script)) if script else None)
     planned = [
         Job(
             source,
@@ -94,7 +94,7 @@ def migrate(
             executor = stack.enter_context(ThreadPoolExecutor(jobs or _processors()))
             stack.callback((workers := Workers()).stop)
         finished: SimpleQueue[Future[tuple[Outcome, Stamp]]] = SimpleQueue()
-        futures = {}
+        futures: dict[Future[tuple[Outcome, Stamp]], Job] = {}
         stack.callback(lambda: [future.cancel() for future in futures])
         for job in due:
             futures[future := executor.submit(run_job, job, workers)] = job

@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lowerpy.errors import InvalidInput, LowerpyError
+from lowerpy.errors import InvalidInput, LowerpyError, within
 from lowerpy.importers import load
-from lowerpy.ir import Model, edit
+from lowerpy.ir import Model
 from lowerpy.ir.verifier import verify as verify_ir
 from lowerpy.passes.rules import rules_in
 from lowerpy.tools.convert import collector_paused, convert
@@ -50,10 +50,9 @@ def convert_one(
 ) -> Any:
     hooks = _script_at(script) if script else None
     settings |= hooks.options(name) if hooks else {}
-    cuts = settings.get("inputs") or settings.get("outputs")
-    shapes = settings.get("input_shapes")
     with collector_paused():
-        model = load(source, None if settings.get("inputs") else shapes, lenient=bool(hooks))
+        shapes = None if settings.get("inputs") else settings.get("input_shapes")
+        model = load(source, shapes, lenient=bool(hooks))
         interface = _interface(model)
         if hooks:
             hooks.edit(model)
@@ -61,12 +60,12 @@ def convert_one(
     if verify:
         from lowerpy.tools.verify import verify as compare
 
-        if cuts:
-            edit.cut(model, settings.get("inputs") or None, settings.get("outputs") or None)
         # The source is the better witness, since it also checks the script, but only for the same interface.
-        verdict = compare(source if _interface(model) == interface else model, destination, input_shapes=shapes)
-        if not verdict.ok:
-            return {"error": f"verification failed: {verdict}"}
+        witness = source if _interface(model) == interface else model
+        shared = {key: settings[key] for key in ("target", "input_shapes", "channels_last") if key in settings}
+        with within("it could not be verified"):
+            if not (verdict := compare(witness, destination, **shared)):
+                return {"error": f"verification failed: {verdict}"}
     return {
         "operators": done.operators,
         "size": done.size,
