@@ -24,7 +24,10 @@ _FLOAT = DType.FLOAT32
 def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: int) -> Quantization | None:
     """The parameters as part of a type, if they are constant and a type can hold them."""
     scale, zero = folded(scale), folded(zero) if zero else constant(0)
-    if not (scale.is_known and zero.is_known and np.all(np.isfinite(scale.data) & (scale.data > 0))):
+    if not (scale.is_known and zero.is_known and zero.dtype.is_integer and np.isfinite(scale.data).all()):
+        return None
+    # Block quantizers use the scale's sign to reach both ends of the range; integer kernels do not.
+    if not block and (scale.data <= 0).any():
         return None
     if scale.size == 1:
         return Quantization(scale.data.item(), zero.data.item())

@@ -112,37 +112,50 @@ def _reflect(place: Value, size: Value) -> Value:
     return build.minimum(place % period, period - place % period)
 
 
-def padded(x: Value, pairs: Sequence[Sequence[Value]], mode: str = "constant", fill: Value | None = None) -> Value:
-    """`pairs` has int32 scalars (before, after) for each axis. Negative amounts are cut off first."""
-    grown, cuts = [], {}
-    for axis, pair in enumerate(pairs):
-        sure = [(n := amount.entries()[0]) is not None and dims.is_nonnegative(n) for amount in pair]
-        before, after = (amount if ok else build.maximum(amount, 0) for amount, ok in zip(pair, sure))
-        grown.append((before, after))
-        if not all(sure):
-            cuts[axis] = (before - pair[0], length(x, axis) + pair[1] - after, 1)
-    shape = [size + sum(ops.sizes_in(vector(pair))) for size, pair in zip(x.shape, pairs)]
-    x = sliced(x, cuts)  # type: ignore[arg-type]
-    touched = [axis for axis, pair in enumerate(grown) if any(build.scalar(amount) != 0 for amount in pair)]
-    amounts = build.reshape(vector(amount for pair in grown for amount in pair), [x.rank, 2])
-    amounts = as_index(amounts)
+def _grown(x: Value, pairs: Sequence[Sequence[Value]], mode: str, fill: Value | None) -> Value:
+    touched = [axis for axis, pair in enumerate(pairs) if any(build.scalar(amount) != 0 for amount in pair)]
+    if not touched:
+        return x
+    amounts = as_index(build.reshape(vector(amount for pair in pairs for amount in pair), [x.rank, 2]))
+    if mode == "constant":
+        return ops.TensorConstantPad()(x, amounts, as_scalar(fill) if fill and build.scalar(fill) != 0 else None)
 
     def mirrors_once(axis: int) -> bool:
-        size, most = x.shape[axis], max(build.scalar(amount) or 0 for amount in grown[axis])
+        size, most = x.shape[axis], max(build.scalar(amount) or 0 for amount in pairs[axis])
         return isinstance(size, Dim) or most < size
 
-    if touched and mode == "constant":
-        x = ops.TensorConstantPad()(x, amounts, None if not fill or build.scalar(fill) == 0 else as_scalar(fill))
-    elif touched and mode == "reflect" and all(map(mirrors_once, touched)):
-        x = ops.TensorMirrorPad("reflect")(x, amounts)
-    elif touched:
-        source = choice({"edge": _edge, "wrap": _wrap, "reflect": _reflect}, mode, "mode")
-        for axis in touched:
-            size, (before, after) = length(x, axis), grown[axis]
-            x = ops.TensorGather(axis)(x, source(iota(before + size + after) - before, size))
-    if x.node and not x.node.origin:
-        x.type = x.type.with_shape(map(dims.unify, shape, x.shape))
+    if mode == "reflect" and all(map(mirrors_once, touched)):
+        return ops.TensorMirrorPad("reflect")(x, amounts)
+    source = choice({"edge": _edge, "wrap": _wrap, "reflect": _reflect}, mode, "mode")
+    for axis in touched:
+        size, (before, after) = length(x, axis), pairs[axis]
+        x = ops.TensorGather(axis)(x, source(iota(before + size + after) - before, size))
     return x
+
+
+def padded(x: Value, pairs: Sequence[Sequence[Value]], mode: str = "constant", fill: Value | None = None) -> Value:
+    """`pairs` has int32 scalars (before, after) for each axis. A negative amount cuts."""
+
+    def positive(amount: Value) -> Value:
+        (size,) = amount.entries()
+        return amount if size is not None and dims.is_nonnegative(size) else build.maximum(amount, 0)
+
+    added = [[positive(amount) for amount in pair] for pair in pairs]
+
+    def cut(x: Value) -> Value:
+        ends = {
+            a: (new[0] - old[0], new[1] - old[1])
+            for a, (old, new) in enumerate(zip(pairs, added))
+            if [*old] != new
+        }
+        return sliced(x, {axis: (before, length(x, axis) - after, 1) for axis, (before, after) in ends.items()})
+
+    # A cut may reach into constant padding; the other modes repeat only what is left after it.
+    y = cut(_grown(x, added, mode, fill)) if mode == "constant" else _grown(cut(x), added, mode, fill)
+    if y is not x:
+        shape = (size + sum(ops.sizes_in(vector(pair))) for size, pair in zip(x.shape, pairs))
+        y.type = y.type.with_shape(map(dims.unify, shape, y.shape))
+    return y
 
 
 @handles("Pad")

@@ -47,7 +47,7 @@ def sliding(
     return result
 
 
-def window_cells(x: Value, steps: Shape, window: Ints, slide: Sliding) -> list[Value]:
+def window_cells(x: Value, steps: Shape, window: Ints, slide: Sliding, *sources: Value) -> list[Value]:
     """For each spatial axis of channels-first `x`, the coordinate of every cell of every window.
 
     They broadcast to [*window, *steps], and lie outside `x` where a cell is padding.
@@ -55,6 +55,6 @@ def window_cells(x: Value, steps: Shape, window: Ints, slide: Sliding) -> list[V
     count, cells = len(window), []
     for axis, (before, _) in enumerate(slide.pads(x.shape[2:], window)):
         within = iota(window[axis], 2 * count - 1 - axis) * slide.dilation[axis]
-        starts = iota(number(steps[axis], x), count - 1 - axis) * slide.stride[axis]
+        starts = iota(number(steps[axis], x, *sources), count - 1 - axis) * slide.stride[axis]
         cells.append(within + (starts - before))
     return cells
