@@ -1,10 +1,10 @@
 """The order of the passes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from lowerpy.errors import InvalidInput
 from lowerpy.ir import Model
-from lowerpy.passes import fold, fuse, layout, legacy, quantization, shapes, simplify
+from lowerpy.passes import fold, fuse, layout, legacy, quantization, regroup, shapes, simplify
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.targets import fit
 
@@ -21,6 +21,8 @@ OPTIMIZING = (
     *fuse.PASSES,
     *quantization.AFTER_FUSION,
     simplify.PASS,
+    regroup.PASS,
+    fuse.XNNPACK,
     fold.REMOVE_DEAD_CODE,
 )
 # Sharing changes no operator, so the graph still fits, and it sees the weights as they will be written.
@@ -44,7 +46,11 @@ def choose(
             raise InvalidInput(f"the pass {step.name} cannot be skipped: the output would not run")
     default = PIPELINE if context.optimize else ()
     wanted = set(default if only is None else map(named, only))
-    if model.format not in ("tflite", "circle"):
+    steps: Iterable[Pass] = PIPELINE
+    if model.format in ("tflite", "circle"):
+        # Their converter has been over them, and a second run of a pass would only cost time.
+        steps = dict.fromkeys(PIPELINE)
+    else:
         # Runtimes need weights to be constants, and other sources lay them out with ops.
         wanted |= {fold.REMOVE_DEAD_CODE, fold.FOLD}
-    return [step for step in PIPELINE if not step.optional or (step in wanted and step.name not in skip)]
+    return [step for step in steps if not step.optional or (step in wanted and step.name not in skip)]

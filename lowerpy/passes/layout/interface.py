@@ -61,8 +61,7 @@ def _images(graph: Graph, assume: bool) -> set[Value]:
     layout = Layout(graph, frame_of)
     offers: Offers = {}
     for end in layout.spatial_ends:
-        for site, order in layout.flood(end.tensor, end.order, offers).items():
-            site.take(order)
+        layout.flood(end.tensor, end.order, offers, past_agreed=True)
 
     def is_channels_first(value: Value) -> bool:
         root, view = layout.source(value)

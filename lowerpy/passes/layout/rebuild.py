@@ -27,6 +27,10 @@ class _Builder:
 
     def add(self, node: Node) -> None:
         if node.outputs and node.outputs[0] in self.layout.views:
+            root, view = self.layout.source(node.output)
+            order, made = next(iter(self._forms_of(root).items()))
+            if made.node and not made.name:
+                made.name = _named(node.output.name, tuple(map(view.index, order)))
             return
         site = self.layout.sites.get(node)
         if site and site.order != identity(site.frame.rank):
@@ -98,9 +102,12 @@ class _Builder:
         self.emit(results, node.origin or Origin(node.outputs[0].name))
         for old, new, order in zip(node.outputs, results, orders):
             self.forms[old] = {order: new}
-            # A name stands for a layout too, so a tensor in another order does not take it.
-            if order == identity(old.rank):
-                new.name = new.name or old.name
+            new.name = new.name or _named(old.name, order)
+
+
+def _named(name: str, order: Permutation) -> str:
+    """A name stands for a layout too, so transpose(tensor, order) is called "name@order"."""
+    return name if not name or order == identity(len(order)) else f"{name}@{','.join(map(str, order))}"
 
 
 def _aligned(x: Value, labels: Labels, order: Permutation) -> Value:

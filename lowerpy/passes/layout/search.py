@@ -144,8 +144,10 @@ class Layout:
             site.ends.append(end)
         return end
 
-    def flood(self, start: Tensor, order: Permutation, offers: Offers) -> dict[Site, Permutation]:
-        """The sites that would change if `order` spread from a tensor as far as it can."""
+    def flood(
+        self, start: Tensor, order: Permutation, offers: Offers, past_agreed: bool = False
+    ) -> dict[Site, Permutation]:
+        """The orders that sites would take if `order` spread from a tensor, up to those that have it already."""
         region: dict[Site, Permutation] = {}
         pending, reached = deque([(start, order)]), {start}
         while pending:
@@ -157,7 +159,7 @@ class Layout:
             for end in tensor.ends:
                 if (site := end.site) is None or site in region:
                     continue
-                if (taken := end.accept(site, order)) is not None and taken != site.order:
+                if (taken := end.accept(site, order)) is not None and (past_agreed or taken != site.order):
                     region[site] = taken
                     pending += [(e.tensor, e.order_for(taken)) for e in site.ends if e.tensor not in reached]
                     reached.update(e.tensor for e in site.ends)

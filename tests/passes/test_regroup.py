@@ -1,0 +1,71 @@
+import itertools
+
+import pytest
+from support.graphs import assert_close, f32, interpret, model_of, on_runtime, random_inputs, rewritten, weights
+
+import lowerpy
+from lowerpy.ir import Activation, build, ops
+from lowerpy.passes import regroup
+
+
+def test_a_transposed_convolution_keeps_its_results_at_any_padding():
+    regrouped = 0
+    for stride, window, before, after in itertools.product([1, 2, 3], [2, 3, 4, 5], [0, 1, 2], [-1, 0, 1, 3]):
+        x = f32(2, None if stride == 2 else 7, 6, 2)
+        op = ops.TransposedConv2D(
+            stride=(stride,) * 2, padding=((before, after), (0, 1)), activation=Activation.RELU
+        )
+        model = [x], [op(x, weights(3, window, 3, 2), weights(3))]
+        regrouped += "Transposed" not in rewritten(regroup.PASS, *model)
+    assert regrouped > 70
+
+
+@pytest.mark.parametrize(
+    ("stride", "window", "padding", "expected"),
+    [
+        ((2, 2), (2, 2), "valid", "Conv2D DepthToSpace"),
+        ((1, 8), (1, 16), ((0, 0), (4, 4)), "Conv2D TensorReshape TensorStridedSlice"),
+        (
+            (2, 2),
+            (3, 3),
+            ((1, 0), (1, 0)),
+            "Conv2D Conv2D Conv2D Conv2D TensorConcat DepthToSpace TensorStridedSlice",
+        ),
+        ((2, 1), (2, 2), "valid", "TransposedConv2D"),
+    ],
+)
+def test_the_phases_of_a_transposed_convolution(stride, window, padding, expected):
+    x = f32(1, 4, 4, 4)
+    y = ops.TransposedConv2D(stride=stride, padding=padding)(x, weights(4, *window, 4), weights(4))
+    model = model_of([x], [y])
+    arrays = random_inputs(model)
+    assert_close(on_runtime("litert", model, arrays), interpret(model, arrays))
+    assert rewritten(regroup.PASS, [x], [y]) == expected
+
+
+@pytest.mark.parametrize("padding", ["same", "valid", ((0, 2), (3, 1))])
+@pytest.mark.parametrize(("outputs", "stride", "width"), [(1, 1, 64), (2, 2, 131), (3, 1, 67)])
+def test_a_convolution_with_few_outputs_computes_pixels_together(outputs, stride, width, padding):
+    x = f32(None, 40, width, 8)
+    y = ops.Conv2D(stride=(1, stride), padding=padding)(x, weights(outputs, 3, 5, 8), weights(outputs))
+    assert rewritten(regroup.PASS, [x], [y]).startswith("Conv2D TensorReshape")
+
+
+def test_wider_filters_stay_within_the_allowance(tmp_path):
+    x = f32(1, 40, 64, 32)
+    model = model_of([x], [ops.Conv2D()(x, weights(1, 5, 9, 32, seed=seed)) for seed in range(8)])
+    plain = lowerpy.convert(model, tmp_path / "plain.tflite", skip_passes=[regroup.PASS.name])
+    growth = lowerpy.convert(model, tmp_path / "wide.tflite").size - plain.size
+    assert regroup.ALLOWED_BYTES / 2 < growth < 50_000
+
+
+def test_one_channel_is_padded_by_rows():
+    x = f32(1, 40, 40, 1)
+    y = build.pad(x, [(0, 0), (1, 0), (2, 3), (0, 0)], 0.5)
+    assert rewritten(regroup.PASS, [x], [y]) == "TensorReshape TensorConstantPad TensorReshape"
+
+
+def test_other_targets_keep_their_layers():
+    x = f32(1, 4, 4, 4)
+    y = ops.TransposedConv2D(stride=(2, 2))(x, weights(4, 2, 2, 4))
+    assert rewritten(regroup.PASS, [x], [y], target="generic") == "TransposedConv2D"
