@@ -3,6 +3,7 @@
 import numpy as np
 
 from lowerpy.ir import Activated, Activation, Array, DType, Node, Op, Quantization, Value, build, constant, ops
+from lowerpy.ir.constants import computed
 from lowerpy.passes.fuse.algebra import AFFINE, Affine, is_moderate
 from lowerpy.passes.fuse.matching import Trail, again, number, operands, real, stored
 from lowerpy.passes.fuse.matmul import SMALL
@@ -24,7 +25,7 @@ def scale_weights(w: Value, factors: Array, axis: int) -> Value | None:
         return None
     if source.dtype is DType.FLOAT32:
         spread = factors.astype(np.float32).reshape(-1, *[1] * (w.rank - axis - 1))
-        return constant(source.data * spread, name=source.name)
+        return constant(computed(np.multiply, source.data, spread), name=source.name)
     quant = source.quant
     if quant is None or quant.block or not (factors > 0).all():
         return None
@@ -134,16 +135,6 @@ def scale_before_matmul(op: Activated, *inputs: Value, node: Node) -> Value | No
     return None
 
 
-@rule(ops.MatMul)
-def merge_matmul_scales(op: Op, a: Value, b: Value, *, node: Node) -> Value | None:
-    """(a * s) @ (b * t)  ->  (a * (s * t)) @ b."""
-    trail = Trail.behind(b)
-    left, right = Affine.behind(a), Affine.behind(trail.source)
-    if all(side.steps and side.axis is None and not side.shifts for side in (left, right)):
-        return again(node, left._replace(scale=left.scale * right.scale).built(), trail.replay(right.x))
-    return None
-
-
 def with_activation(x: Value, activation: Activation | None, context: Context) -> Value | None:
     """activation(x), computed by the layer that makes `x`, if that can take it."""
     trail = Trail.behind(x)
@@ -169,7 +160,7 @@ def fold_pad_into_same(op: ops.Windowed, x: Value, *weights: Value, node: Node) 
     source, amounts, fill = padded
     filler = 0.0 if fill is None else number(fill)
     if isinstance(op, ops.MaxPool2D):
-        window, harmless = op.window, filler == -np.inf or (filler == 0 and _is_nonnegative(source))
+        window, harmless = op.window, filler == -np.inf or (filler == 0 and is_nonnegative(source))
     else:
         window, harmless = op.window(weights[0].shape), filler == 0  # type: ignore[attr-defined]
     if not harmless or source.quant != x.quant:
@@ -182,7 +173,9 @@ def fold_pad_into_same(op: ops.Windowed, x: Value, *weights: Value, node: Node) 
     return again(node, source, *weights, op=same, like=node.output)
 
 
-def _is_nonnegative(x: Value) -> bool:
+def is_nonnegative(x: Value) -> bool:
+    if x.quant and (x.quant.zero_point == x.dtype.bounds[0]).all():
+        return True
     rectified = x.op and (_activation(x.op) or getattr(x.op, "fused", None))
     return rectified in (Activation.RELU, Activation.RELU6)
 

@@ -5,12 +5,23 @@ from collections import Counter
 import numpy as np
 
 from lowerpy.ir import DType, Graph, Node, Op, Value, build, constant, ops
-from lowerpy.passes.fuse.matching import again, as_view, operands, stored
+from lowerpy.passes.fuse.algebra import Affine
+from lowerpy.passes.fuse.matching import Trail, again, as_view, operands, stored
 from lowerpy.passes.manager import Context
 from lowerpy.passes.rules import rewrite, rule
 
 # A constant of up to this many elements may be stored twice.
 SMALL = 1024
+
+
+@rule(ops.MatMul)
+def merge_matmul_scales(op: Op, a: Value, b: Value, *, node: Node) -> Value | None:
+    """(a * s) @ (b * t)  ->  (a * (s * t)) @ b."""
+    trail = Trail.behind(b)
+    left, right = Affine.behind(a), Affine.behind(trail.source)
+    if all(side.steps and side.axis is None and not side.shifts for side in (left, right)):
+        return again(node, left._replace(scale=left.scale * right.scale).built(), trail.replay(right.x))
+    return None
 
 
 @rule(ops.MatMul)
@@ -26,6 +37,23 @@ def fold_transpose_into_matmul(
             if y.node and context.target.supports(y.node):
                 return y
     return None
+
+
+@rule(ops.MatMul)
+def share_repeated_matrices(op: ops.MatMul, a: Value, b: Value, *, node: Node) -> Value | None:
+    """a @ repeat(b)  ->  a, with the rows that meet one matrix stacked, @ b. Grouped attention repeats so."""
+    trail = Trail.behind(b)
+    repeated = operands(trail.source, ops.TensorBroadcast)
+    if op.transpose_a or not repeated or not all(isinstance(step.op, ops.Reshaping) for step in trail.steps):
+        return None
+    once, wide = repeated[0], trail.source
+    if wide.rank < 3 or once.shape != (*wide.shape[:-3], 1, *b.shape[-2:]) or wide.shape[-2:] != b.shape[-2:]:
+        return None
+    if a.shape[:-2] != b.shape[:-2]:
+        return None
+    groups, (rows, inner) = wide.shape[:-3], a.shape[-2:]
+    stacked = build.reshape(a, (*groups, wide.shape[-3] * rows, inner))
+    return build.reshape(op(stacked, build.squeeze(once, [-3])), node.output.shape, a, once)
 
 
 @rule(ops.MatMul)
@@ -58,7 +86,11 @@ def _matrix(op: Op, b: Value) -> Value | None:
 
 
 def fuse_matmul(graph: Graph, context: Context) -> Counter[str]:
-    fired = rewrite(graph, [fold_transpose_into_matmul, look_up_one_hot], context=context)
+    fired = rewrite(
+        graph,
+        [merge_matmul_scales, fold_transpose_into_matmul, share_repeated_matrices, look_up_one_hot],
+        context=context,
+    )
     # A dense layer stores its weights transposed, so any other reader would need a copy of its own.
     read_as_stored = {stored(y) for y in graph.outputs}
     for node in graph.nodes:

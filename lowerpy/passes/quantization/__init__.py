@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from lowerpy.ir import Graph, Model
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.quantization import integer, storage
+from lowerpy.passes.quantization import half, hybrid, integer, storage
 from lowerpy.passes.rules import rewrite
 
 
@@ -25,5 +25,11 @@ SINK = _pass(
     lambda graph, context: rewrite(graph, storage.SINKING),
 )
 INTEGER = _pass("make-integer", "dequantize, op, quantize to one integer operator", integer.make_integer_ops)
-BEFORE_LAYOUT = (SINK,)
+HYBRID = _pass(
+    "make-hybrid",
+    "dynamically quantized products to hybrid operators",
+    lambda graph, context: rewrite(graph, [hybrid.make_hybrid]),
+)
+HALF = _pass("widen-float16", "compute in float32, with the weights left in float16", half.widen_float16)
+BEFORE_LAYOUT = (HALF, HYBRID, SINK)
 AFTER_FUSION = (INTEGER,)

@@ -135,6 +135,9 @@ def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
             return None
         return op(ops.Quantize(preferred, shifted(node.output, preferred))(x))
 
-    rules = [*storage.HOISTING, make_integer_op, quantize_to_preferred_type, *storage.SINKING]
+    rules = [quantize_to_preferred_type, *storage.HOISTING, make_integer_op, *storage.SINKING]
     fired = rewrite(graph, [*rules, fold_pad_into_same])
-    return fired + rewrite(graph, [storage.store_weights_as_int8])
+    if context.target.name == "litert":
+        # XNNPACK widens int8 constants once, and uint8 ones on every call.
+        fired += rewrite(graph, [storage.store_weights_as_int8, storage.skip_lossless_step])
+    return fired

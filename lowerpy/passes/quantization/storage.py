@@ -6,6 +6,7 @@ import numpy as np
 
 from lowerpy.errors import Unsupported
 from lowerpy.ir import DType, Node, Op, Quantization, TensorType, Value, constant, ops
+from lowerpy.ir.constants import computed
 from lowerpy.passes.fuse.functions import clamped
 from lowerpy.passes.fuse.matching import REARRANGING, again, as_view, number, operands
 from lowerpy.passes.rules import rule
@@ -44,7 +45,8 @@ def recoded(x: Value, dtype: DType) -> Value:
     if x.dtype is dtype:
         return x
     if x.is_constant:
-        return constant((x.data.view("uint8") ^ 128).view(dtype.numpy), dtype, shifted(x, dtype), x.name)
+        flipped = computed(np.bitwise_xor, x.data.view(np.uint8), np.array(128, np.uint8))
+        return constant(flipped.view(dtype.numpy), dtype, shifted(x, dtype), x.name)
     return ops.Quantize(dtype, shifted(x, dtype))(x)
 
 
@@ -89,14 +91,13 @@ def rearrange_stored_weights(op: Op, w: Value, *shape: Value, node: Node) -> Val
     return None
 
 
-@rule(ops.Dequantize, quantized=True)
-def store_weights_as_int8(op: Op, w: Value) -> Value | None:
-    """dequantize(uint8 constant)  ->  dequantize(int8 constant), which XNNPACK widens once, not on every call."""
-    return (
-        op(recoded(w, DType.INT8))
-        if w.is_constant and w.dtype is DType.UINT8 and w.quant and w.uses == 1
-        else None
-    )
+@rule(ops.Dequantize, ops.TensorGather, quantized=True)
+def store_weights_as_int8(op: Op, w: Value, *indices: Value, node: Node) -> Value | None:
+    """dequantize(uint8 constant)  ->  dequantize(int8 constant). Tables follow, since they may be tied to one."""
+    if not (w.is_constant and w.dtype is DType.UINT8 and w.quant) or w.encoded:
+        return None
+    y = again(node, recoded(w, DType.INT8), *indices)
+    return recoded(y, DType.UINT8) if indices else y
 
 
 @rule(*_MOVING, quantized=True)

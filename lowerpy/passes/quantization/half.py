@@ -1,0 +1,44 @@
+"""Compute a float16 model in float32, as the runtimes do, while its weights and interface stay float16."""
+
+from collections import Counter
+from functools import cache
+
+from lowerpy.ir import DType, Graph, Node, Op, Value, build, constant, ops
+from lowerpy.passes.fuse.matching import operands
+from lowerpy.passes.manager import Context
+from lowerpy.passes.rules import rewrite, rule
+
+_HALF, _FLOAT = DType.FLOAT16, DType.FLOAT32
+
+
+def widen_float16(graph: Graph, context: Context) -> Counter[str]:
+    if not any(x.dtype is _HALF for node in graph.nodes for x in node.operands):
+        return Counter()
+    narrowed: set[Value] = set()
+
+    @cache
+    def widened(x: Value) -> Value:
+        if x.is_constant:
+            return constant(x.data, _FLOAT, name=x.name) if x.size == 1 else ops.Dequantize()(x)
+        (source,) = operands(x, ops.Cast, shared=True) or (x,)
+        return build.cast(source, _FLOAT)
+
+    @rule(Op)
+    def compute_in_float32(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
+        """op(float16)  ->  float16(op(float32)), with no rounding between one such op and the next."""
+        if not any(x.dtype is _HALF for x in node.operands) or op.graphs or op.has_effects:
+            return None
+        if isinstance(op, ops.Cast):
+            # A source that rounds to float16 only to cast back means the rounding.
+            (x,) = node.operands
+            return [build.cast(widened(x), op.dtype)] if x in narrowed or x.is_constant else None
+        if isinstance(op, ops.Recode):
+            return None
+        results = op.results(*(widened(x) if x and x.dtype is _HALF else x for x in inputs))
+        for new, old in zip(results, node.outputs):
+            new.type = new.type.with_shape(old.type.shape)
+        narrow = [build.cast(new, old.dtype) for new, old in zip(results, node.outputs)]
+        narrowed.update(narrow)
+        return narrow
+
+    return rewrite(graph, [compute_in_float32])

@@ -1,0 +1,119 @@
+"""Turn dynamically quantized products into hybrid operators: float data, int8 weights, quantized inside."""
+
+import numpy as np
+
+from lowerpy.ir import DType, Node, Op, Quantization, Value, build, constant, ops
+from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger
+from lowerpy.passes.fuse.matching import Trail, as_view, operands
+from lowerpy.passes.quantization.storage import BYTES, recoded
+from lowerpy.passes.rules import rule
+
+# A tensor of zeros has no range to divide by.
+_LEAST_STEP = 1e-30
+
+
+def _factors(value: Value, depth: int = 2) -> list[Value]:
+    parts = operands(value, ops.EltwiseMul, shared=True) if depth else ()
+    return [factor for part in parts for factor in _factors(part, depth - 1)] or [value]
+
+
+def _before_quantizing(q: Value, zero_point: Value) -> tuple[Value, Value] | None:
+    """The floats that `q` stands for and their scale, if it was quantized at run time."""
+    trail = Trail.behind(q, shared=True)
+    node = trail.source.node
+    if node and isinstance(node.op, DynamicQuantize):
+        stored, scale, zero = node.outputs
+        if stored is trail.source and zero is Trail.behind(zero_point, shared=True).source:
+            return trail.replay(node.inputs[0]), scale
+    return None
+
+
+def _rounded(x: Value) -> Value:
+    """`x` rounded to 255 steps over its own range and zero, as the source rounds it, but left in float."""
+    high, low = (build.reduce(func, x, range(x.rank)) for func in (ops.ReduceFunc.MAX, ops.ReduceFunc.MIN))
+    step = build.maximum((build.maximum(high, 0) - build.minimum(low, 0)) / 255, _LEAST_STEP)
+    return ops.EltwiseRound()(x / step) * step
+
+
+def _hybrid_layer(op: ops.Conv2D, x: Value, w: Value) -> Value:
+    """op(x, w), with x rounded as the source rounds it, for int8 weights with a scale for each channel."""
+    assert w.quant
+    grouped, has_zero_point = op.groups(x, w) > 1, w.quant.zero_point.any()
+    if grouped and w.shape[-1] == 1:
+        # XNNPACK has no hybrid depthwise kernel, and widens these few weights once.
+        depthwise = ops.DepthwiseConv2D(**op.attributes)
+        return depthwise(_rounded(x), ops.Dequantize()(as_view(build.transpose(w, (3, 1, 2, 0)))))
+    if grouped and has_zero_point:
+        return op(_rounded(x), ops.Dequantize()(w))
+    if not has_zero_point:
+        return op(x, w)
+    # Hybrid kernels take no zero point, and x . (w - z) = x . w - z * (x . ones).
+    ones = constant(np.ones((1, *w.static_shape[1:])), DType.INT8, Quantization(1))
+    offsets = -w.quant.zero_point * w.quant.scale
+    y = op(x, constant(w.data, w.dtype, Quantization(w.quant.scale), w.name))
+    return y + op(x, ones) * (offsets if np.ptp(offsets) else offsets[0])
+
+
+def _hybrid_product(x: Value, w: Value) -> Value:
+    """The product of the last axis of `x` with a filter of one cell.
+
+    The source takes one range for all of x. So does a hybrid convolution of one image, whereas a hybrid dense
+    layer takes one for each row and so rounds otherwise. The stride, along an axis of length 1, changes nothing
+    but keeps XNNPACK from making a dense layer of it.
+    """
+    column = build.reshape(x, (1, -1, 1, w.shape[-1]))
+    return build.reshape(_hybrid_layer(ops.Conv2D(stride=(1, 2)), column, w), (*x.shape[:-1], w.shape[0]), x)
+
+
+def _takes_each_cell(op: ops.Conv2D) -> bool:
+    return op.stride == (1, 1) and (isinstance(op.padding, str) or not np.any(op.padding))
+
+
+@rule(ops.EltwiseMul)
+def make_hybrid(op: Op, a: Value, b: Value, *, node: Node) -> Value | None:
+    """float(integer product of dynamic_quantize(x) and w) * scales  ->  a hybrid layer on x."""
+    factors = _factors(node.output)
+    for factor in factors:
+        for sums in operands(factor, ops.Cast):
+            trail = Trail.behind(sums)
+            product = trail.source.node
+            if product and isinstance(product.op, MatMulInteger | ConvInteger):
+                y = _in_floats(product, trail, [other for other in factors if other is not factor])
+                return y if y and y.type.may_equal(node.output.type) else None
+    return None
+
+
+def _in_floats(product: Node, trail: Trail, factors: list[Value]) -> Value | None:
+    """The product's result, at the end of `trail`, times `factors`."""
+    q, w, q_zero, w_zero = product.inputs
+    dynamic = [_before_quantizing(q, q_zero), _before_quantizing(w, w_zero)]
+    for _, scale in filter(None, dynamic):
+        if scale not in factors:
+            return None
+        factors.remove(scale)
+    if dynamic[0] is None or min(q.rank, w.rank) < 2:
+        return None
+    x, is_matmul = dynamic[0][0], isinstance(product.op, MatMulInteger)
+    y = product.output
+    if dynamic[1] and is_matmul:
+        y = ops.MatMul()(_rounded(x), _rounded(dynamic[1][0]))
+    elif build.all_constant(w) and w.dtype in BYTES and (w.rank == 2 or not is_matmul):
+        if (zero_points := build.per_channel(w_zero, w, -1 if is_matmul else 0)) is None:
+            return None
+        scales, axis = np.ones(len(zero_points), np.float32), trail.follow(y.rank - 1)
+        if factors and axis is not None:
+            found = build.per_channel(factors[0], trail.replay(y), axis)
+            if found is not None and (found > 0).all():
+                scales, factors = found, factors[1:]
+        if is_matmul:
+            w = as_view(build.unsqueeze(build.transpose(w, (1, 0)), [1, 2]))
+        w = recoded(constant(w.data, w.dtype, Quantization(scales, zero_points), w.name), DType.INT8)
+        layer = ops.Conv2D(**product.op.attributes)
+        is_product = w.shape[1:] == (1, 1, x.shape[-1]) and (is_matmul or _takes_each_cell(layer))
+        y = _hybrid_product(x, w) if is_product else _hybrid_layer(layer, x, w)
+    else:
+        return None
+    y = trail.replay(y)
+    for factor in factors:
+        y = y * factor
+    return y
