@@ -71,7 +71,8 @@ def _summary(array: Any) -> str:
     if array.size <= 10 or array.dtype.kind not in "iuf":
         shown = (f"{x:.6g}" if isinstance(x, float) else repr(x) for x in array.flat[:10].tolist())
         return f"{kind}  {' '.join(shown)}{' ...' * (array.size > 10)}"
-    return f"{kind}  min {array.min():.6g}, mean {array.mean(dtype=float):.6g}, max {array.max():.6g} at {array.argmax()}"
+    low, mean, high = array.min(), array.mean(dtype=float), array.max()
+    return f"{kind}  min {low:.6g}, mean {mean:.6g}, max {high:.6g} at {array.argmax()}"
 
 
 def _save(path: Path, results: dict[str, Any]) -> None:

@@ -90,13 +90,11 @@ class Interpreter:
             require_room(self._live_bytes + sum(map(byte_count, _result_types(node, operands))))
             if execute := getattr(node.op, "execute", None):
                 return list(execute(self, node, *operands))
-            if not node.is_quantized:
-                if any(x and x.dtype is DType.FLOAT16 for x in node.inputs) and not node.inputs[node.op.moves]:
-                    return compute_in_reals(node, operands)
-                return node.op.compute(operands, node.outputs)
-            if _only_moves(node):
-                return node.op.compute(operands, [Value(y.type.with_dtype(y.dtype)) for y in node.outputs])
-            return compute_in_reals(node, operands)
+            if node.is_quantized:
+                return _run_quantized(node, operands)
+            if any(x and x.dtype is DType.FLOAT16 for x in node.inputs) and not node.inputs[node.op.moves]:
+                return compute_in_reals(node, operands)
+            return node.op.compute(operands, node.outputs)
         except LowerpyError as error:
             error.within(node)
             raise
@@ -117,6 +115,15 @@ def compute_in_reals(node: Node, operands: Sequence[Any]) -> list[Array]:
     results = node.op.compute([x and real_numbers(x, a) for x, a in zip(node.inputs, operands)], node.outputs)
     with np.errstate(all="ignore"):
         return [y.quant.quantize(a, y.dtype) if y.quant else a for y, a in zip(node.outputs, results)]
+
+
+def _run_quantized(node: Node, operands: Sequence[Any]) -> list[Array]:
+    from lowerpy.ir.kernels import integer  # It is built on the ops, and some of those on this module.
+
+    if _only_moves(node):
+        return node.op.compute(operands, [Value(y.type.with_dtype(y.dtype)) for y in node.outputs])
+    exact = integer.evaluate(node, operands)
+    return compute_in_reals(node, operands) if exact is None else [exact]
 
 
 def _only_moves(node: Node) -> bool:

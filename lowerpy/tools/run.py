@@ -1,5 +1,6 @@
 """Run a model, in the reference interpreter or on a real runtime."""
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ import numpy as np
 from lowerpy.errors import InvalidInput, LowerpyError, Unsupported, within
 from lowerpy.files import PathLike
 from lowerpy.importers import load, model_file
-from lowerpy.ir import Array, Model, Value, edit, ops
+from lowerpy.ir import Array, Graph, Model, Value, edit, ops
 from lowerpy.ir.interpreter import Interpreter, byte_count, keeping, require_room
-from lowerpy.passes import shapes, targets
+from lowerpy.passes import targets
 from lowerpy.passes.manager import Context
+from lowerpy.passes.shapes import infer_shapes, retype
 from lowerpy.tools.convert import Shapes, collector_paused, convert
 from lowerpy.tools.samples import Inputs, Sampler, by_position, checked, guessed_shapes
 
@@ -83,7 +85,7 @@ class Runner(NamedTuple):
             model = load(self.path, input_shapes, lenient=True)  # Some operators import only at fixed sizes.
         else:
             model = self.model.copy()
-        shapes.infer_shapes(model, Context(targets.get("generic"), input_shapes=input_shapes))
+        infer_shapes(model, Context(targets.get("generic"), input_shapes=input_shapes))
         fits = all(x.type.may_equal(old.type) for x, old in zip(model.main.inputs, self.model.main.inputs))
         # LiteRT resizes a file's inputs itself.
         return self._replace(
@@ -123,7 +125,7 @@ class Runner(NamedTuple):
         results = []
         for (graph, _), (named, fetched) in zip(calls, answers):
             if entry := entries.get(graph):
-                named.sort(key=lambda output: entry.outputs[output[0]])  # noqa: B023
+                named.sort(key=lambda output: entry.outputs[output[0]])
             # onert reports a scalar as a vector of one.
             outputs = [
                 y.reshape(()) if self.runtime == "onert" and value.type.shape == () and y.size == 1 else y
@@ -198,7 +200,7 @@ def run(
     for name, value in zip(tensors, inner):
         if value not in known and not value.is_constant:
             raise Unsupported(f"{runtime} does not give the tensor {name!r}")
-        outputs[name] = known[value] if value in known else value.data
+        outputs[name] = value.data if value.is_constant else known[value]
     return outputs
 
 
@@ -223,6 +225,15 @@ def _entry_point(model: Model, signature: str | None) -> int:
     return graphs[signature]
 
 
+def _takes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Whether every op's operands fit at these input shapes. Runtimes let some that do not pass."""
+    try:
+        retype(graph.copy(), [x.type.with_shape(shape) for x, shape in zip(graph.inputs, shapes)], [])
+    except LowerpyError as error:
+        return isinstance(error, Unsupported)
+    return True
+
+
 def run_on_samples(
     runner: Runner, graph: int, given: Mapping[int, Array], seed: int, *, count: int = 1, **options: Any
 ) -> tuple[list[Call], list[Result]]:
@@ -233,7 +244,9 @@ def run_on_samples(
         calls = [Call(graph, sampler.draw(shapes, given, positive)) for _ in range(count)]
         return calls, runner.call(calls, **options)
 
-    for shapes in guessed_shapes(sampler.graph.inputs, given):
+    guesses = list(guessed_shapes(sampler.graph.inputs, given))
+    suitable = (shapes for shapes in guesses if len(guesses) == 1 or _takes(sampler.graph, shapes))
+    for shapes in itertools.chain([next(suitable, guesses[0])], suitable):
         try:
             done = attempt(shapes, positive=False)
         except Unsupported:
@@ -244,6 +257,6 @@ def run_on_samples(
         is_finite = all(np.isfinite(y).all() for result in done[1] for y in result.outputs if y.dtype.kind == "f")
         # A root or a logarithm of the input needs it to be positive.
         return done if is_finite else attempt(shapes, positive=True)
-    if len(errors) > 1:
+    if len(guesses) > 1:
         errors[0].args = (f"{errors[0]}\nNo made-up sizes suit the model; give inputs of your own.",)
     raise errors[0]

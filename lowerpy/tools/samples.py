@@ -8,7 +8,7 @@ import numpy as np
 
 from lowerpy.errors import InvalidInput, Unsupported, within
 from lowerpy.ir import Array, DType, Graph, Model, Node, TensorType, Value, ops
-from lowerpy.ir.interpreter import byte_count, require_room
+from lowerpy.ir.interpreter import Interpreter, byte_count, require_room
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 Shape = tuple[int, ...]
@@ -92,10 +92,11 @@ class Sampler:
 
     def __init__(self, graph: Graph, seed: int = 0) -> None:
         self.graph, self.random = graph, np.random.default_rng(seed)
-        self.consumers = graph.consumers() if any(x.dtype.is_integer for x in graph.inputs) else {}
+        self.consumers = graph.consumers()
+        self.noise_scales = list(self._noise_scales())
 
     def draw(self, shapes: Sequence[Shape], given: Mapping[int, Array], positive: bool = False) -> list[Array]:
-        """Every input: as `given` at its position, or made up. Floats are within +-1, or from 0.1 to 1."""
+        """Every input: as `given` at its position, or made up. Floats are within +-1, or from 0.5 to 1."""
         with within("the inputs"):
             require_room(sum(byte_count(x.type.with_shape(shape)) for x, shape in zip(self.graph.inputs, shapes)))
         inputs = enumerate(zip(self.graph.inputs, shapes))
@@ -105,7 +106,11 @@ class Sampler:
         dtype = x.dtype.numpy
         if dtype.kind in "fc":
             unit = np.asarray(self.random.random(shape, np.float32))
-            return np.asarray(0.1 + 0.9 * unit if positive else 2 * unit - 1, dtype)
+            scales = [places for source, places in self.noise_scales if source is x]
+            array = np.asarray(0.5 + 0.5 * unit if positive or scales else 2 * unit - 1, dtype)
+            for places in scales:
+                array.flat[places] = 0
+            return array
         if dtype.kind not in "iub":
             raise Unsupported(f"cannot make up data for input {x}; give it yourself")
         if x.dtype is DType.BOOL:
@@ -129,10 +134,13 @@ class Sampler:
                 stated = node.output.type.shape or ()
                 if shape == (len(stated),) and node.output.type.is_static:
                     return stated, stated
-            elif isinstance(op, ops.EltwiseEqual) and math.prod(shape) == 1:
-                for other in inputs:  # A switch, such as a sample rate.
-                    if other.is_known and other.size == 1 and 0 < other.data.item() <= x.dtype.bounds[1]:
-                        return other.data.item(), other.data.item()
+            elif isinstance(op, ops.EltwiseEqual) and (other := inputs[value is inputs[0]]).is_known:
+                if math.prod(shape) == other.size == 1 and 0 < other.data.item() <= x.dtype.bounds[1]:
+                    return other.data.item(), other.data.item()  # A switch, such as a sample rate.
+                if other.size != 1 and np.array_equal(other.data.ravel(), np.arange(other.data.size)):
+                    rows.append(other.data.size)  # A one-hot encoding, spelled out.
+            elif isinstance(op, ops.EltwiseDiv | ops.EltwiseFloorDiv | ops.EltwiseFloorMod) and value is inputs[1]:
+                return 1, 9
         if rows:
             return 0, min(x.dtype.bounds[1], *(max(n - 1, 0) if isinstance(n, int) else 0 for n in rows))
         if x.dtype.bits <= 16:  # Pixels or sound.
@@ -141,6 +149,26 @@ class Sampler:
         low = np.zeros(shape, np.int64)
         low[(..., slice(1)) if shape else ()] = 1
         return low, 1
+
+    def _noise_scales(self) -> Iterator[tuple[Value, Array]]:
+        """The places in inputs that multiply random numbers. With 0 there, a model's runs can be compared."""
+        noisy = [node.output for node in self.graph.nodes if isinstance(node.op, ops.Random)]
+        for value in noisy:
+            for node in self.consumers.get(value, ()):
+                is_product = isinstance(node.op, ops.EltwiseMul) or getattr(node.op, "kind", "") == "mul"
+                if is_product or value in node.inputs[node.op.moves]:
+                    noisy += [y for y in node.outputs if y not in noisy]
+                for factor in node.inputs if is_product else ():
+                    yield from self._places_of(factor)
+
+    def _places_of(self, factor: Value) -> Iterator[tuple[Value, Array]]:
+        """Where in a short float input `factor` is taken from, if it is."""
+        x = factor
+        while x.node and x.node.op.moves == ops.FIRST and all(other.is_known for other in x.node.operands[1:]):
+            x = x.node.inputs[0]
+        if x in self.graph.inputs and x.dtype.is_float and x.type.is_static and byte_count(x.type) < 256:
+            places = np.arange(math.prod(x.static_shape), dtype=x.dtype.numpy).reshape(x.static_shape)
+            yield x, Interpreter().run(Graph([x], [factor]), [places])[0].astype(int)
 
     def _uses(self, x: Value) -> Iterator[tuple[Value, Node]]:
         """The nodes that read the elements of `x`, also after they are moved, cast or wrapped around."""

@@ -6,6 +6,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from lowerpy.errors import InvalidModel, Unsupported
+from lowerpy.ir import ops
 from lowerpy.ir.interpreter import require_room
 from lowerpy.ir.kernels.boxes import suppress
 from lowerpy.ir.types import Array
@@ -42,4 +43,17 @@ def detection_post_process(raw: bytes, encoded: Array, scores: Array, anchors: A
     return [table[..., :4], table[..., 4], table[..., 5], np.array([len(kept)])]
 
 
-KERNELS: dict[str, Callable[..., list[Array]]] = {"TFLite_Detection_PostProcess": detection_post_process}
+def transposed_convolution_with_bias(raw: bytes, x: Array, w: Array, bias: Array) -> list[Array]:
+    """MediaPipe's. Its options are a C struct."""
+    padding, across, down = np.frombuffer(raw, "<i4", 3).tolist()
+    return [
+        ops.TransposedConv2D(stride=(down, across), padding="same" if padding == 1 else "valid").evaluate(
+            x, w, bias
+        )
+    ]
+
+
+KERNELS: dict[str, Callable[..., list[Array]]] = {
+    "Convolution2DTransposeBias": transposed_convolution_with_bias,
+    "TFLite_Detection_PostProcess": detection_post_process,
+}

@@ -1,20 +1,23 @@
 """Compare one entry point of two models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from lowerpy.errors import LowerpyError, Unsupported
-from lowerpy.ir import Array, Graph, Value, ops
+from lowerpy.ir import Array, Node, Value, ops
 from lowerpy.ir.interpreter import Interpreter, TooLarge, keeping
 from lowerpy.tools.run import Call, Result, Runner, run_on_samples
+from lowerpy.tools.verify import rounding
 from lowerpy.tools.verify.interface import End, Entry
-from lowerpy.tools.verify.layers import LayerCheck, twins
+from lowerpy.tools.verify.layers import LayerCheck
 from lowerpy.tools.verify.measure import LEAST_SCALE, Difference, Precision, comparable, difference, step_of
 from lowerpy.tools.verify.report import Verification
 
 # Two calls show whether the outputs depend on the inputs; a third, whether state is carried on rightly.
 CALLS, CALLS_WITH_STATE = 2, 3
+NOISE_FACTOR = 3
 
 
 class Comparison:
@@ -29,20 +32,18 @@ class Comparison:
         tolerance: float | None,
         insist: bool,
     ) -> None:
-        self.source, self.converted, self.entry, self.report, self.insist = (
-            source,
-            converted,
-            entry,
-            report,
-            insist,
+        self.entry, self.report, self.insist = entry, report, insist
+        self.source = self._reliable(source, entry.source)
+        self.converted = (
+            converted if insist and not entry.converted else self._reliable(converted, entry.converted)
         )
         self.graphs = source.model.graphs[entry.source], converted.model.graphs[entry.converted]
         self.prefix = f"{entry.key}/" if entry.key else ""
-        own, precision = Precision.of(source.model), Precision.of(source.model, converted.model)
-        self.at_output, self.across_layer = precision.value if tolerance is None else (tolerance, tolerance)
-        self.is_quantized = precision is Precision.QUANTIZED
+        own, other = (Precision.of(runner.model.all_nodes()) for runner in (source, converted))
+        self.precision, self.tolerance = max(own, other), tolerance
         # A model that was quantized since is meant to clip and round inside. Only its outputs count.
-        self.layers_count = own is precision or not self.is_quantized
+        self.layers_count = own is self.precision or other is not Precision.QUANTIZED
+        self.has_state = any(node.op.has_effects for node in self.graphs[0].nodes)
 
     def run(self, given: Mapping[int, Array], seed: int) -> None:
         calls, expected = self._run_source(given, seed)
@@ -61,7 +62,7 @@ class Comparison:
         if self.layers_count or not agree:
             check = self._check_layers(self.source._replace(runtime="numpy"), calls, fed)
             if outputs and not agree and not check.parting:
-                outputs = self._excuse_ties(outputs, check)
+                outputs = self._allow_for_rounding(self._excuse_choices(outputs, check), calls)
                 if not all(y.ok for y in outputs):
                     check = self._blame(check, calls, expected, fed)
             self.report.layers += len(check.compared)
@@ -69,29 +70,33 @@ class Comparison:
         self.report.outputs += outputs
 
     def _run_source(self, given: Mapping[int, Array], seed: int) -> tuple[list[Call], list[Result]]:
-        has_state = any(node.op.has_effects for node in self.graphs[0].nodes)
-        count = CALLS_WITH_STATE if has_state else CALLS if len(given) < len(self.entry.inputs) else 1
-        try:
-            self._choose_for_signature()
-            return run_on_samples(self.source, self.entry.source, given, seed, count=count)
-        except LowerpyError as error:
-            if self.source.runtime == "numpy" or isinstance(error, TooLarge):
-                error.within("nothing could be compared, as the source does not run")
+        count = CALLS_WITH_STATE if self.has_state else CALLS if len(given) < len(self.entry.inputs) else 1
+        refusals = []
+        for runtime in dict.fromkeys([self.source.runtime, "numpy"]):
+            self.source = self.source._replace(runtime=runtime)
+            try:
+                done = run_on_samples(self.source, self.entry.source, given, seed, count=count)
+            except TooLarge:
                 raise
-            refusal = error
-        self.source = self.source._replace(runtime="numpy")
-        self.report.notes.append(f"the source ran in the interpreter, as {refusal}")
-        try:
-            return run_on_samples(self.source, self.entry.source, given, seed, count=count)
-        except LowerpyError as error:
-            reasons = f"{refusal}\n  the interpreter failed: {error}"
-            raise Unsupported(f"nothing could be compared, as the source does not run:\n  {reasons}") from None
+            except LowerpyError as error:
+                refusals.append(str(error))
+            else:
+                self.report.notes += [f"the source ran in the interpreter, as {refusal}" for refusal in refusals]
+                return done
+        raise Unsupported("\n  ".join(["nothing could be compared, as the source does not run:", *refusals]))
 
-    def _choose_for_signature(self) -> None:
-        for side, graph in (("source", self.entry.source), ("converted", self.entry.converted)):
-            if graph and (runner := getattr(self, side)).runtime == "onert":
-                setattr(self, side, runner._replace(runtime="numpy"))
-                self.report.notes.append(f"{self.entry.key!r} ran in the interpreter, as onert has no signatures")
+    def _reliable(self, runner: Runner, graph: int) -> Runner:
+        """The runner, or the interpreter where its runtime is known to give no answer or a false one."""
+        reason = ""
+        if graph and runner.runtime == "onert":
+            reason = "onert has no signatures"
+        elif runner.runtime.startswith("litert") and any(map(_has_scales_per_column, runner.model.all_nodes())):
+            reason = "LiteRT ignores per-channel scales in BATCH_MATMUL and gives zeros"
+        if reason:
+            self.report.notes.append(
+                f"{repr(self.entry.key) if graph else 'a model'} ran in the interpreter, as {reason}"
+            )
+        return runner._replace(runtime="numpy") if reason else runner
 
     def _run_converted(self, calls: Sequence[Call]) -> list[Result]:
         """Empty if the model does not run."""
@@ -122,13 +127,14 @@ class Comparison:
     def _difference(self, end: End, expected: Array, found: Array) -> Difference:
         if end.is_turned(expected.shape, found.shape) and (end.turned or expected.shape != found.shape):
             found = np.moveaxis(found, -1, 1)
-        step = step_of(end.source, end.converted)
-        # A classifier's scores may fill a small part of their range, and a step is a share of all of it.
-        floor = (
-            step * max(self.at_output * 2**end.converted.dtype.bits, 1.5) if end.converted.quant else 1.5 * step
+        step, tolerance = (
+            step_of(end.source, end.converted),
+            self.precision.value if self.tolerance is None else self.tolerance,
         )
+        # A classifier's scores may fill a small part of their range, and a step is a share of all of it.
+        steps = max(tolerance * 2**end.converted.dtype.bits, 1.5) if end.converted.quant else 1.5
         pair = comparable(end.source, expected, end.converted, found)
-        return difference(self.prefix + end.name, *pair, self.at_output, floor)
+        return difference(self.prefix + end.name, *pair, tolerance, step * steps if tolerance else 0)
 
     def _note_constant_outputs(self, results: Sequence[Result]) -> None:
         for at, name in enumerate(self.graphs[0].output_names):
@@ -146,40 +152,60 @@ class Comparison:
 
     def _check_layers(self, reference: Runner, calls: Sequence[Call], fed: Sequence[Call]) -> LayerCheck:
         """Run the converted graph in the interpreter against the source's tensors, as far as both run."""
-        check = LayerCheck(twins(*self.graphs), self.across_layer)
-        wanted = {twin for twin, _ in check.pairs.values()}
-        first, second = Interpreter(), Interpreter()
-        has_state = any(node.op.has_effects for node in self.graphs[0].nodes)
-        try:
-            for count in range(len(calls) if has_state else 1):
-                check.expected = {}
-                if reference.runtime != "numpy":
-                    check.expected = reference.call(calls[: count + 1], list(wanted))[-1].inner
+        check, first, second = LayerCheck(*self.graphs, self.tolerance), Interpreter(), Interpreter()
+        for at in range(len(calls) if self.has_state else 1):
+            kept: dict[Value, Array] = {}
+            with self._as_far_as_it_runs():
+                if reference.runtime == "numpy":
+                    first.run(self.graphs[0], calls[at].inputs, keeping(check.wanted, kept))
                 else:
-                    check.expected = self._as_far_as_it_runs(first, calls[count], wanted)
-                second.run(self.graphs[1], fed[count].inputs, check)
-        except LowerpyError as error:
-            self.report.notes.append(f"later layers were not compared: {error}")
+                    kept = reference.call(calls[: at + 1], list(check.wanted))[-1].inner
+            check.expected = kept
+            with self._as_far_as_it_runs():
+                second.run(self.graphs[1], fed[at].inputs, check)
         return check
 
-    def _as_far_as_it_runs(self, interpreter: Interpreter, call: Call, wanted: set[Value]) -> dict[Value, Array]:
-        kept: dict[Value, Array] = {}
+    @contextmanager
+    def _as_far_as_it_runs(self) -> Iterator[None]:
         try:
-            interpreter.run(self.graphs[0], call.inputs, keeping(wanted, kept))
+            yield
         except LowerpyError as error:
             self.report.notes.append(f"later layers were not compared: {error}")
-        return kept
 
-    def _excuse_ties(self, outputs: list[Difference], check: LayerCheck) -> list[Difference]:
-        """A ranking turns the least rounding into another answer. It is right if it is on equal scores."""
-        ranked = _after_ranking(self.graphs[1])
+    def _excuse_choices(self, outputs: list[Difference], check: LayerCheck) -> list[Difference]:
+        """A ranking or a random draw may well give another answer. It is right if it is on equal numbers."""
+        ranked, drawn = rounding.ranked_values(self.graphs[1]), rounding.random_values(self.graphs[1])
         for at, (y, end) in enumerate(zip(outputs, self.entry.outputs)):
-            is_slight = self.is_quantized or y.share < 0.5
-            if not (y.ok or y.mismatch) and is_slight and end.converted in ranked & check.compared:
+            is_slight = not y.mismatch and (self.precision is Precision.QUANTIZED or y.share < 0.5)
+            cause = (
+                "random numbers"
+                if end.converted in drawn
+                else "near ties" * (end.converted in ranked and is_slight)
+            )
+            if cause and not y.ok and end.converted in check.compared:
                 self.report.notes.append(
-                    f"output {y.name!r} ranks scores, and near ties leave it {y}; it agrees given the same scores"
+                    f"{cause} leave output {y.name!r} {y}; without them it agrees in the interpreter"
                 )
-                outputs[at] = y._replace(error=0, share=0)
+                outputs[at] = Difference(y.name, 0, y.allowed)
+        return outputs
+
+    def _allow_for_rounding(self, outputs: list[Difference], calls: Sequence[Call]) -> list[Difference]:
+        """Some models magnify rounding. Measure by how much the source does, and allow a few times that."""
+        if self.tolerance is not None or all(y.ok for y in outputs) or rounding.random_values(self.graphs[0]):
+            return outputs
+        ends = [end._replace(converted=end.source, said_turned=False) for end in self.entry.outputs]
+        noise = [0.0] * len(ends)
+        with suppress(LowerpyError):
+            plain, shaken = Interpreter(), Interpreter()
+            for seed, (_, inputs) in enumerate([*calls, *calls]):
+                a, b = plain.run(self.graphs[0], inputs), shaken.run(self.graphs[0], inputs, rounding.jitter(seed))
+                for at, end in enumerate(ends):
+                    place = self.graphs[0].outputs.index(end.source)
+                    noise[at] = max(noise[at], self._difference(end, a[place], b[place]).error)
+        for at, (y, moved) in enumerate(zip(outputs, noise)):
+            if not y.ok and y.error <= NOISE_FACTOR * moved < np.inf:
+                self.report.notes.append(f"rounding alone moves the source's output {y.name!r} by {moved:.3g}")
+                outputs[at] = y._replace(allowed=NOISE_FACTOR * moved)
         return outputs
 
     def _blame(
@@ -198,10 +224,6 @@ class Comparison:
         return check
 
 
-def _after_ranking(graph: Graph) -> set[Value]:
-    ranked: set[Value] = set()
-    for node in graph.nodes:
-        ranks = isinstance(node.op, ops.TensorArgReduce | ops.TensorTopK | ops.NonMaxSuppression)
-        if ranks or node.op.name == "TFLite_Detection_PostProcess" or not ranked.isdisjoint(node.inputs):
-            ranked.update(node.outputs)
-    return ranked
+def _has_scales_per_column(node: Node) -> bool:
+    is_integer_product = isinstance(node.op, ops.MatMul) and node.output.quant is not None
+    return is_integer_product and any(x.quant and not x.quant.per_tensor for x in node.operands)

@@ -5,12 +5,14 @@ tight bound holds even in a deep quantized network, and the first tensor past it
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from lowerpy.ir import Array, Graph, Node, Value, ops
 from lowerpy.ir.interpreter import byte_count
-from lowerpy.tools.verify.measure import Difference, comparable, difference, step_of
+from lowerpy.tools.verify.measure import Difference, Precision, comparable, difference, step_of
 
 # The source's tensors are all held at once. Those past this many bytes are left out.
 MAX_HELD_BYTES = 2 * 2**30
@@ -21,29 +23,51 @@ Orders = list[tuple[int, ...]]
 
 
 class Parting(NamedTuple):
-    """The first tensor that differs, under its name in the source, and the layer that makes it."""
+    """The first tensor that differs, under its name in the source, and where it stands."""
 
     difference: Difference
     layer: str
 
     def __str__(self) -> str:
-        return f"{self.difference.name!r}, made by {self.layer}: {self.difference}"
+        return f"{self.difference.name!r}, {self.layer}: {self.difference}"
 
 
-def twins(source: Graph, converted: Graph) -> dict[Value, tuple[Value, Orders]]:
-    """For results in `converted`, the source's value of that name and the transposes that lead from it."""
+class Twin(NamedTuple):
+    """The source's value for one in the converted graph, and the transposes that lead from it."""
+
+    value: Value
+    orders: Orders
+
+
+def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
+    """The results in `converted` that have a twin: one of their name, or in their place if it has none."""
     named: dict[str, Value | None] = {}
-    for node in source.nodes:
-        for value in node.outputs:
-            named[value.name] = None if value.name in named or _is_made_up(value.name) else value
+    results = [[y for node in graph.nodes for y in node.outputs] for graph in (source, converted)]
+    for value in results[0]:
+        named[value.name] = None if value.name in named or _is_made_up(value.name) else value
+    is_copy = [y.op and y.op.name for y in results[0]] == [y.op and y.op.name for y in results[1]]
     found, room = {}, MAX_HELD_BYTES
-    for value in (y for node in converted.nodes for y in node.outputs if y.dtype.bits):
+    for at, value in enumerate(results[1]):
         name, orders = value.name, Orders()
         while name not in named and (turned := re.fullmatch(r"(.*)@(\d+(?:,\d+)+)", name, re.DOTALL)):
             name = turned[1]
             orders.insert(0, tuple(map(int, turned[2].split(","))))
-        if (twin := named.get(name)) and (room := room - byte_count(twin.type)) >= 0:
-            found[value] = twin, orders
+        twin = results[0][at] if is_copy and not results[0][at].name else named.get(name)
+        if twin and value.dtype.bits and (room := room - byte_count(twin.type)) >= 0:
+            found[value] = Twin(twin, orders)
+    return found
+
+
+def _precisions(graph: Graph, exact: Container[Value]) -> dict[Value, Precision]:
+    """For each result, the coarsest computation since the `exact` values before it."""
+    found: dict[Value, Precision] = {}
+    for node in graph.nodes:
+        # The interpreter computes in floats where only the weights are quantized.
+        is_hybrid = node.is_quantized and not any(
+            x.quant for x in (*node.operands, *node.outputs) if not x.is_constant
+        )
+        earlier = (found[x] for x in node.operands if x in found and x not in exact)
+        found.update(dict.fromkeys(node.outputs, max([Precision.of([] if is_hybrid else [node]), *earlier])))
     return found
 
 
@@ -56,8 +80,10 @@ def _is_made_up(name: str) -> bool:
 class LayerCheck:
     """Watches a run of the converted graph, given the source's tensors from the same call."""
 
-    def __init__(self, pairs: Mapping[Value, tuple[Value, Orders]], tolerance: float) -> None:
-        self.pairs, self.tolerance = pairs, tolerance
+    def __init__(self, source: Graph, converted: Graph, tolerance: float | None) -> None:
+        self.pairs, self.tolerance = twins(source, converted), tolerance
+        self.wanted = {twin.value for twin in self.pairs.values()}
+        self.precisions = _precisions(source, self.wanted) | _precisions(converted, self.pairs)
         self.expected: Mapping[Value, Array] = {}
         self.compared: set[Value] = set()
         self.parting: Parting | None = None
@@ -74,14 +100,40 @@ class LayerCheck:
         if (expected.shape, expected.dtype.kind) != (got.shape, got.dtype.kind):
             return found
         step = step_of(twin, value)
-        apart = difference(twin.name, expected, got, 0 if step else self.tolerance, STEPS * step)
+        own = 0 if step else max(self.precisions[twin], self.precisions[value])
+        apart = difference(twin.name or value.name, expected, got, self.tolerance or own, STEPS * step)
         self.compared.add(value)
-        if not apart.ok:
+        if not apart.ok and not isinstance(value.op, ops.Random):
             assert value.node
-            self.parting = Parting(apart, self._layer(value.node))
+            self.parting = Parting(apart, f"made by {self._layer(value.node)}")
         if value.quant:
             return value.quant.quantize(expected, value.dtype)
         return expected.astype(found.dtype, copy=False)
+
+    def compare_weights(self, ends: Mapping[Value, Value]) -> None:
+        """Where an op joins the same tensors in both graphs, its weights have to be the same too.
+
+        This sees what no run does: a row that no index picked, or a channel that stayed at zero.
+        `ends` gives the source's input for each of the converted graph's.
+        """
+        same = {value: twin.value for value, twin in self.pairs.items() if not twin.orders} | dict(ends)
+        for value in self.pairs:
+            node, twin = value.node, same.get(value, value).node
+            if self.parting or not node or not twin or twin is node or len(node.inputs) != len(twin.inputs):
+                continue
+            operands = [(x, old) for x, old in zip(node.inputs, twin.inputs) if x and old]
+            is_lookup = isinstance(node.op, ops.TensorGather | ops.EmbeddingLookup)
+            if node.op != twin.op or not all(
+                x.type == old.type and old.is_constant if x.is_constant else same.get(x) is old or is_lookup
+                for x, old in operands
+            ):
+                continue
+            for x, old in operands:
+                is_weight = x.is_constant and not x.encoded and (x.quant or x.dtype.is_float)
+                if is_weight and not self.parting and not np.array_equal(x.data, old.data):
+                    tolerance = self.tolerance or Precision.FLOAT32.value
+                    if not (apart := difference(old.name, *comparable(old, old.data, x, x.data), tolerance)).ok:
+                        self.parting = Parting(apart, f"a weight of {node.op.name} {twin.outputs[0].name!r}")
 
     def _layer(self, last: Node) -> str:
         """The ops since the last tensors that agreed, the latest first, with their weights."""

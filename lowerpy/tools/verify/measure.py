@@ -1,45 +1,40 @@
 """How far two tensors are apart, and how far they may be."""
 
+from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.ir import Array, DType, Model, Node, Value, ops
+from lowerpy.ir import Array, DType, Node, Value, ops
 from lowerpy.ir.interpreter import real_numbers
 
 # Below this, a tensor's largest magnitude is too near zero to measure errors by.
 LEAST_SCALE = 1e-3
 
 
-class Precision(Enum):
-    """The error allowed at an output and across one layer, as shares of the tensor's largest magnitude."""
+class Precision(float, Enum):
+    """How finely something is computed: the error allowed, as a share of a tensor's largest magnitude."""
 
-    FLOAT32 = 1e-3, 1e-3
-    FLOAT16 = 1e-2, 1e-2
+    FLOAT32 = 1e-3
+    FLOAT16 = 1e-2
     # Integer kernels round differently from one runtime to the next, and the steps add up over the layers.
-    QUANTIZED = 8e-2, 4e-2
-
-    def __init__(self, at_output: float, across_layer: float) -> None:
-        self.at_output, self.across_layer = at_output, across_layer
+    QUANTIZED = 8e-2
 
     @staticmethod
-    def of(*models: Model) -> "Precision":
-        """The coarsest in which any of the models computes."""
-        nodes = [node for model in models for node in model.all_nodes()]
-        if any(map(_rounds, nodes)):
-            return Precision.QUANTIZED
-        halves = (
-            y.dtype in (DType.FLOAT16, DType.BFLOAT16) for node in nodes for y in node.outputs if not y.is_known
-        )
-        return Precision.FLOAT16 if any(halves) else Precision.FLOAT32
+    def of(nodes: Iterable[Node]) -> "Precision":
+        """The coarsest among the nodes' own computations."""
+        return max(map(_precision, nodes), default=Precision.FLOAT32)
 
 
-def _rounds(node: Node) -> bool:
-    """Whether the node quantizes, or computes with what is quantized. Unpacking a weight is exact."""
-    if isinstance(node.op, ops.Dequantize):
-        return bool(node.inputs[0].quant) and not node.inputs[0].is_constant
-    return node.is_quantized or (isinstance(node.op, ops.EltwiseRound) and not node.output.is_known)
+def _precision(node: Node) -> Precision:
+    if all(x.is_known for x in node.operands):  # Unpacking a weight is exact.
+        return Precision.FLOAT32
+    in_bytes = any(x.dtype in (DType.INT8, DType.UINT8) and x.node for x in node.operands)
+    if node.is_quantized or in_bytes or isinstance(node.op, ops.EltwiseRound):
+        return Precision.QUANTIZED
+    is_half = any(y.dtype in (DType.FLOAT16, DType.BFLOAT16) for y in node.outputs)
+    return Precision.FLOAT16 if is_half else Precision.FLOAT32
 
 
 class Difference(NamedTuple):
