@@ -145,6 +145,11 @@ class Model:
     def main(self) -> Graph:
         return self.graphs[0]
 
+    @property
+    def is_flatbuffer(self) -> bool:
+        """Whether the source was TFLite or circle, and so already in a runtime's own operators."""
+        return self.format in ("tflite", "circle")
+
     def all_graphs(self) -> Iterator[Graph]:
         """Every graph once, each before its subgraphs, which are looked for only after it is yielded."""
         found, seen = list(self.graphs), set(self.graphs)

@@ -159,10 +159,10 @@ class TensorTile(AnyOrder):
         return np.tile(x, multiples.tolist())
 
 
-class TensorFill(Op):
+class TensorFill(AnyOrder):
     """A tensor of `shape`, all of one scalar."""
 
-    moves = slice(1, 2)
+    moves, per_axis = slice(1, 2), (0,)
 
     def infer(self, shape: Value, value: Value) -> TensorType:
         return value.type.with_shape(sizes_in(shape))
