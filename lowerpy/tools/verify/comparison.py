@@ -8,6 +8,7 @@ import numpy as np
 from lowerpy.errors import LowerpyError, Unsupported
 from lowerpy.ir import Array, Node, Value, ops
 from lowerpy.ir.interpreter import Interpreter, TooLarge, keeping
+from lowerpy.tools import runtimes
 from lowerpy.tools.run import Call, Result, Runner, run_on_samples
 from lowerpy.tools.verify import rounding
 from lowerpy.tools.verify.interface import End, Entry
@@ -34,9 +35,7 @@ class Comparison:
     ) -> None:
         self.entry, self.report, self.insist = entry, report, insist
         self.source = self._reliable(source, entry.source)
-        self.converted = (
-            converted if insist and not entry.converted else self._reliable(converted, entry.converted)
-        )
+        self.converted = self._reliable(converted, entry.converted)
         self.graphs = source.model.graphs[entry.source], converted.model.graphs[entry.converted]
         self.prefix = f"{entry.key}/" if entry.key else ""
         own, other = (Precision.of(runner.model.all_nodes()) for runner in (source, converted))
@@ -61,6 +60,7 @@ class Comparison:
         agree = bool(outputs) and all(y.ok for y in outputs)
         if self.layers_count or not agree:
             check = self._check_layers(self.source._replace(runtime="numpy"), calls, fed)
+            check.compare_weights({end.converted: end.source for end in self.entry.inputs if not end.turned})
             if outputs and not agree and not check.parting:
                 outputs = self._allow_for_rounding(self._excuse_choices(outputs, check), calls)
                 if not all(y.ok for y in outputs):
@@ -72,7 +72,7 @@ class Comparison:
     def _run_source(self, given: Mapping[int, Array], seed: int) -> tuple[list[Call], list[Result]]:
         count = CALLS_WITH_STATE if self.has_state else CALLS if len(given) < len(self.entry.inputs) else 1
         refusals = []
-        for runtime in dict.fromkeys([self.source.runtime, "numpy"]):
+        for runtime in self._runtimes_for(self.source):
             self.source = self.source._replace(runtime=runtime)
             try:
                 done = run_on_samples(self.source, self.entry.source, given, seed, count=count)
@@ -81,7 +81,7 @@ class Comparison:
             except LowerpyError as error:
                 refusals.append(str(error))
             else:
-                self.report.notes += [f"the source ran in the interpreter, as {refusal}" for refusal in refusals]
+                self.report.notes += [f"the source ran elsewhere, as {refusal}" for refusal in refusals[:1]]
                 return done
         raise Unsupported("\n  ".join(["nothing could be compared, as the source does not run:", *refusals]))
 
@@ -98,22 +98,30 @@ class Comparison:
             )
         return runner._replace(runtime="numpy") if reason else runner
 
+    @staticmethod
+    def _runtimes_for(runner: Runner) -> list[str]:
+        """Its own, and then those that may stand in for it."""
+        is_flat = runner.model.format in ("tflite", "circle") and runtimes.is_installed("litert")
+        return list(dict.fromkeys([runner.runtime, "numpy", *["litert"] * is_flat]))
+
     def _run_converted(self, calls: Sequence[Call]) -> list[Result]:
         """Empty if the model does not run."""
-        try:
-            return self.converted.call(calls)
-        except LowerpyError as error:
-            runtime = self.converted.runtime
-            # onert lacks many kernels, so its refusal says little of the file. LiteRT's says much.
-            excused = runtime == "onert" or (
-                runtime != "numpy" and self.source.runtime == "numpy" and self.source.path
-            )
-            if self.insist or not excused:
-                self.report.faults.append(f"the converted model does not run: {error}")
-                return []
-            self.report.notes.append(f"the converted model ran in the interpreter, as {error}")
-        self.converted = self.converted._replace(runtime="numpy")
-        return self._run_converted(calls)
+        # onert lacks many kernels, so its refusal says little of the file. LiteRT's says much.
+        is_binding = self.converted.runtime.startswith("litert") and (
+            self.source.runtime != "numpy" or not self.source.path
+        )
+        refusals = []
+        for runtime in self._runtimes_for(self.converted)[: 1 if self.insist or is_binding else None]:
+            try:
+                results = self.converted._replace(runtime=runtime).call(calls)
+            except LowerpyError as error:
+                refusals.append(str(error))
+            else:
+                self.converted = self.converted._replace(runtime=runtime)
+                self.report.will_not_run += refusals[:1] if runtime == "numpy" or len(refusals) > 1 else []
+                return results
+        self.report.faults += [f"the converted model does not run: {refusal}" for refusal in refusals]
+        return []
 
     def _differences(self, expected: Sequence[Result], found: Sequence[Result]) -> list[Difference]:
         """For each output, the call in which it is the worst."""

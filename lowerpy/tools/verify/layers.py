@@ -124,7 +124,9 @@ class LayerCheck:
             operands = [(x, old) for x, old in zip(node.inputs, twin.inputs) if x and old]
             is_lookup = isinstance(node.op, ops.TensorGather | ops.EmbeddingLookup)
             if node.op != twin.op or not all(
-                x.type == old.type and old.is_constant if x.is_constant else same.get(x) is old or is_lookup
+                x.type == old.type and old.is_constant
+                if x.is_constant
+                else same.get(x) is old or is_lookup or x.is_variable
                 for x, old in operands
             ):
                 continue

@@ -14,6 +14,7 @@ class Verification:
     `runtimes` are those that ran the source and the converted model, and `outputs` each output's worst call.
     `layers` counts the inner tensors compared; `parting` is the first of them that differs.
     `faults` are other reasons to fail, and `notes` what limits the comparison.
+    `will_not_run` says why the converted file's own runtime did not run it, if another had to.
     """
 
     runtimes: tuple[str, str] = ("", "")
@@ -22,6 +23,7 @@ class Verification:
     parting: Parting | None = None
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    will_not_run: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -40,7 +42,9 @@ class Verification:
             lines.append(f"ok    {self.layers} tensor{'s' * (self.layers != 1)} compared layer by layer")
         lines += [f"FAIL  {fault}" for fault in dict.fromkeys(self.faults)]
         lines += [f"note: {note}" for note in dict.fromkeys(self.notes)]
-        lines.append(
-            "The models agree." if self.ok else "The models differ." if self.outputs else "Nothing was compared."
+        lines += [f"warning: {reason}" for reason in dict.fromkeys(self.will_not_run)]
+        agree = "The models agree" + ", but the converted one's own runtime does not run it" * bool(
+            self.will_not_run
         )
+        lines.append(f"{agree}." if self.ok else "The models differ." if self.outputs else "Nothing was compared.")
         return "\n".join(map(printable, lines))
