@@ -66,6 +66,15 @@ def command(
             click.echo(f"note: {printable(note)}")
     for reason in done.will_not_run:
         click.echo(f"warning: will not run on {done.target}: {printable(reason)}", err=True)
+    if verify:
+        from lowerpy.cli.verify import show
+        from lowerpy.tools.verify import verify as compare
+
+        shapes = settings["input_shapes"]
+        show(
+            compare(source, destination, input_shapes=shapes, channels_last=channels_last, target=done.target),
+            quiet=quiet,
+        )
 
 
 def _show_passes(done: "Conversion") -> None:

@@ -9,6 +9,8 @@ from lowerpy.errors import InvalidInput, InvalidModel, within
 from lowerpy.files import PathLike, map_file
 from lowerpy.ir import Model
 
+# ONNX has no magic number, but a file begins with the protobuf tag of one of the model's fields.
+_ONNX_FIRST_BYTES = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
 _FROM_TENSORFLOW = "convert it to TFLite with tf.lite.TFLiteConverter first"
 _FROM_PYTORCH = "export it with torch.onnx.export first"
 # What people mistake for a model, by its first bytes.
@@ -82,3 +84,5 @@ def _refuse_other_files(content: mmap.mmap, path: Path) -> None:
     for pattern, what in _OTHER_FILES:
         if re.match(pattern, head, re.DOTALL):
             raise InvalidModel(f"this is {what}")
+    if head[0] not in _ONNX_FIRST_BYTES:
+        raise InvalidModel("this is not a TFLite, circle or ONNX model")
