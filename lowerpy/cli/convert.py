@@ -67,14 +67,18 @@ def command(
     for reason in done.will_not_run:
         click.echo(f"warning: will not run on {done.target}: {printable(reason)}", err=True)
     if verify:
-        from lowerpy.cli.verify import show
-        from lowerpy.tools.verify import verify as compare
+        _verify(source, done, quiet, input_shapes=settings["input_shapes"], channels_last=channels_last)
 
-        shapes = settings["input_shapes"]
-        show(
-            compare(source, destination, input_shapes=shapes, channels_last=channels_last, target=done.target),
-            quiet=quiet,
-        )
+
+def _verify(source: Path, done: "Conversion", quiet: bool, **settings: Any) -> None:
+    from lowerpy.cli.verify import show
+    from lowerpy.tools import runtimes
+    from lowerpy.tools.verify import verify
+
+    # A file that was said to run has to, so the interpreter may not stand in for onert.
+    promised = done.target == "onert" and not done.will_not_run and runtimes.is_installed("onert")
+    runtime = "onert" if promised else None
+    show(verify(source, done.destination, target=done.target, runtime=runtime, **settings), quiet=quiet)
 
 
 def _show_passes(done: "Conversion") -> None:
