@@ -4,15 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from lowerpy.errors import Unsupported
+from lowerpy.formats.extras import form_of
 from lowerpy.ir import Model, Node, Op, Value, ops
 from lowerpy.passes import fold
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import Rule, rewrite, rule
-from lowerpy.passes.targets import rewrites
-from lowerpy.passes.targets.target import ANY, Target, label, rank_of
+from lowerpy.passes.targets import late_shapes, rewrites
+from lowerpy.passes.targets.target import ANY, FIXED_SHAPES, Target, label, rank_of
 
 # A message names this many nodes for each reason.
 NODES_NAMED = 8
+# What the legacy passes and the reader make of some operators; the writer puts them together again.
+_LOWERED = (ops.TensorReduce, ops.TensorSqueeze, ops.TensorReinterpret)
+_ONLY_IN_CIRCLE = (ops.InstanceNorm, ops.RMSNorm, ops.RoPE)
 
 
 class Findings:
@@ -36,30 +40,36 @@ class Findings:
 class Fitter:
     """One run of the pass."""
 
-    def __init__(self, model: Model, target: Target) -> None:
-        self.target = target
+    def __init__(self, model: Model, target: Target, destination: str) -> None:
+        self.target, self.source, self.destination = target, model.format, destination
         self.given = set(model.all_nodes())
-        self.from_flatbuffer = model.format in ("tflite", "circle")
         self.fired: Counter[str] = Counter()
         self.notes = Findings()
         self.misfits: set[Node] = set()
 
     def is_own(self, node: Node) -> bool:
-        """Whether the node is an operator of a TFLite or circle source."""
-        return self.from_flatbuffer and node in self.given and bool(node.origin and node.origin.operator)
+        """Whether the node is still an operator of a TFLite or circle source."""
+        if not (node.origin and "form" in node.origin.extra and node in self.given):
+            return False
+        is_lowered = isinstance(node.op, _LOWERED) or node.origin.operator == "ADD_N"
+        return is_lowered or node.origin.extra["form"] == form_of(node)
 
     def fits(self, node: Node, target: Target) -> bool:
-        return bool(self.is_own(node) and target.keeps(node)) or target.supports(node)
+        if isinstance(node.op, _ONLY_IN_CIRCLE) and self.destination == "tflite":
+            return False
+        return bool(self.is_own(node) and target.keeps(node, self.source)) or target.supports(node)
 
     def replacement(self, node: Node) -> list[Value]:
-        if node not in self.given and (values := self.first(rewrites.TIDYING, node, self.target)):
+        maker = node.inputs[0].node if node.inputs and node.inputs[0] else None
+        is_near_new = node not in self.given or (maker is not None and maker not in self.given)
+        if is_near_new and (values := self.first(rewrites.TIDYING, node, self.target)):
             return values
         target: Target | None = self.target
         while target and not self.fits(node, target):
             if values := self.first(candidates(node, target), node, target):
                 return values
             self.misfits.add(node)
-            target = target.fallback
+            target = None if target.kernels(node) else target.fallback
         return []
 
     def first(self, rules: Iterable[Rule], node: Node, target: Target) -> list[Value]:
@@ -88,7 +98,12 @@ def candidates(node: Node, target: Target) -> Iterator[Rule]:
 
 def fit(model: Model, context: Context) -> Counter[str]:
     target = context.target
-    fitter = Fitter(model, target)
+    faults = list(_interface_faults(model, target))
+    if faults and target.fallback:
+        target = target.fallback  # It will not run in any case, so it should suit its other readers.
+    elif late_shapes.is_dynamic(model):
+        target = target.without(lambda name, kernel: FIXED_SHAPES in kernel.limits)
+    fitter = Fitter(model, target, context.format)
 
     @rule(Op, quantized=True)
     def fit_target(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
@@ -106,7 +121,8 @@ def fit(model: Model, context: Context) -> Counter[str]:
             "\n  ".join([f"these operators cannot be made to run on {target.name}:", *refused.lines()])
         )
     context.notes += fitter.notes.lines()
-    context.will_not_run += [*_interface_faults(model, target), *announced.lines()]
+    context.will_not_run += [*faults, *announced.lines()]
+    target.finish(model)
     return fitter.fired
 
 

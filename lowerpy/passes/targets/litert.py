@@ -1,30 +1,112 @@
-"""What LiteRT's builtin kernels run."""
+"""What the builtin kernels of LiteRT run, with XNNPACK and without."""
 
-from lowerpy.passes.targets.limits import BIAS, LAST_AXIS, NAMED_PADDING
-from lowerpy.passes.targets.target import Target, runs
+from lowerpy.ir import DType, Node, ops
+from lowerpy.passes.targets import limits
+from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, UNDILATED, WEIGHTS
+from lowerpy.passes.targets.target import Limit, Target, runs
+
+QUANTIZED = "qi8 qu8 qi16"
+INTEGERS = "i32 i64 i8 u8 i16"
+NUMBERS = f"f32 {INTEGERS} {QUANTIZED}"
+EVERY = f"{NUMBERS} bool"
+WEIGHTED = "f32 qi8 qu8 qi16*qi8"
+COMPARISONS = "EltwiseEqual EltwiseNotEqual EltwiseLess EltwiseLessEqual EltwiseGreater EltwiseGreaterEqual"
+
+_TO_FLOAT = Limit("a float result", lambda node: not node.output.quant and node.inputs[1].quant.axis == 0)
 
 KERNELS = [
-    runs("Conv2D DepthwiseConv2D Conv3D", "any", NAMED_PADDING, BIAS),
-    runs("MaxPool2D AvgPool2D L2Pool2D TransposedConv2D TransposedConv3D", "any", NAMED_PADDING),
-    runs("TensorSoftmax TensorLogSoftmax", "any", LAST_AXIS),
+    runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseCeil EltwiseRound EltwiseSquare ELU", "f32"),
+    runs("EltwiseExp EltwiseLog EltwiseSqrt EltwiseRsqrt", "f32 qi8 qi16"),
+    runs("EltwiseAbs", "f32 i32 qi8 qi16"),
+    runs("EltwiseNeg ZerosLike", "f32 i32 i64"),
+    runs("EltwiseSign", "f32 i32"),
+    runs("EltwiseNot EltwiseAnd EltwiseOr", "bool"),
+    runs("ReLU ReLU6 LeakyReLU GELU", f"f32 {QUANTIZED}"),
+    runs("ReLUN1To1 ReLU0To1 HardSwish", "f32 qi8 qu8"),
+    runs("Tanh Sigmoid", "f32 qi8 qu8", limits.FIXED_SCALE),
+    runs("ComplexAbs ComplexReal ComplexImag", "c64 c128"),
+    runs("Cast", f"f32 f16 f64 {INTEGERS} u16 u32 bool c64"),
     runs(
-        """EltwiseAdd EltwiseSub EltwiseMul EltwiseDiv EltwiseFloorDiv EltwiseFloorMod EltwiseMax EltwiseMin
-        EltwisePow EltwiseAtan2 EltwiseAnd EltwiseOr EltwiseBitXor EltwiseRightShift EltwiseEqual EltwiseNotEqual
-        EltwiseLess EltwiseLessEqual EltwiseGreater EltwiseGreaterEqual EltwiseSquaredDifference PReLU
-        EltwiseSelect EltwiseAbs EltwiseNeg EltwiseSign EltwiseExp EltwiseLog EltwiseSqrt EltwiseSin EltwiseCos
-        EltwiseFloor EltwiseRound EltwiseNot ZerosLike Tanh Sigmoid EltwiseCeil EltwiseSquare EltwiseRsqrt ReLU
-        ReLU6 ReLUN1To1 ReLU0To1 LeakyReLU ELU HardSwish GELU Cast ComplexAbs ComplexReal ComplexImag If While
-        Call CallOnce VariableHandle ReadVariable AssignVariable ResizeNearest ResizeBilinear DepthToSpace
-        SpaceToDepth SpaceToBatch BatchToSpace FullyConnected MatMul RFFT2D TensorGather EmbeddingLookup
-        TensorGatherND TensorScatterND TensorUpdateSlice TensorOneHot TensorNonZero TensorTopK
-        TensorReverseSequence L2Normalize LocalResponseNorm Quantize Dequantize Densify SequenceLSTM SVDF
-        NonMaxSuppression TensorReduce.MEAN TensorReduce.SUM TensorReduce.PROD TensorReduce.MAX TensorReduce.MIN
-        TensorReduce.ANY TensorReduce.ALL TensorArgReduce TensorCumSum TensorShape TensorReshape TensorSqueeze
-        TensorUnsqueeze TensorReinterpret TensorTranspose TensorBroadcast TensorTile TensorFill TensorRange
-        TensorConcat TensorStack TensorUnstack TensorSplit TensorSlice TensorStridedSlice TensorConstantPad
-        TensorMirrorPad TensorReverse""",
-        "any",
+        "Quantize",
+        f"f32 {QUANTIZED}",
+        limits.NO_BLOCKS,
+        limits.Limit(
+            "floats or one scale to start from",
+            lambda node: not node.inputs[0].quant or limits.PER_TENSOR.holds(node),
+        ),
     ),
+    runs("Dequantize", "f32 f16 qi8 qu8", limits.NO_BLOCKS),
+    runs("Dequantize", "f32 qi16", limits.PER_TENSOR),
+    runs("EltwiseAdd EltwiseSub EltwiseMul", f"f32 i32 i64 {QUANTIZED}", rank=6),
+    runs("EltwiseDiv EltwisePow EltwiseFloorDiv", "f32 i32", rank=6),
+    runs("EltwiseFloorMod", "f32 i32 i64", rank=6),
+    runs("EltwiseSquaredDifference", "f32 i32 qi8", rank=6),
+    runs("EltwiseMax EltwiseMin", NUMBERS, ONE_SCALE, rank=6),
+    runs("EltwiseBitXor EltwiseRightShift", "i32 i8 u8 i16"),
+    runs("EltwiseAtan2", "f32", limits.SAME_SHAPES),
+    runs("PReLU", "f32 qi8 qu8", limits.FULL_FIRST, rank=6),
+    runs(COMPARISONS, "f32 i32 i64 qi8 qu8"),
+    runs("EltwiseEqual EltwiseNotEqual", "bool string"),
+    runs("EltwiseSelect", EVERY, ONE_SCALE),
+    runs("TensorReduce.MEAN TensorReduce.SUM", f"f32 i32 i64 {QUANTIZED}", limits.SOME_AXIS, rank=6),
+    runs("TensorReduce.MAX TensorReduce.MIN", NUMBERS, limits.SOME_AXIS, ONE_SCALE, rank=6),
+    runs("TensorReduce.PROD", "f32 i32 i64", limits.SOME_AXIS),
+    runs("TensorReduce.ANY TensorReduce.ALL", "bool", limits.SOME_AXIS),
+    runs("TensorArgReduce", "f32 i32 i8 u8 qi8 qu8"),
+    runs("TensorCumSum", "f32 i32 i64"),
+    runs("TensorSoftmax", f"f32 {QUANTIZED}", limits.LAST_AXIS, limits.FIXED_SCALE),
+    runs("TensorLogSoftmax", "f32 qi8", limits.LAST_AXIS, limits.FIXED_SCALE),
+    runs("L2Normalize", "f32 qi8 qu8", limits.FIXED_SCALE, rank=4),
+    runs("LocalResponseNorm", "f32", limits.IMAGE),
+    runs("Conv2D", WEIGHTED, WEIGHTS, NAMED_PADDING, BIAS),
+    runs("Conv2D", "f32*qi8", WEIGHTS, NAMED_PADDING, BIAS),
+    runs("DepthwiseConv2D", WEIGHTED, WEIGHTS, NAMED_PADDING, BIAS),
+    runs("DepthwiseConv2D", "f32*qi8", WEIGHTS, NAMED_PADDING, BIAS, limits.SCALE_PER_CHANNEL),
+    runs("TransposedConv2D", f"{WEIGHTED} f32*qi8", WEIGHTS, UNDILATED, NAMED_PADDING),
+    runs("Conv3D", "f32", NAMED_PADDING),
+    runs("TransposedConv3D", "f32", UNDILATED, NAMED_PADDING),
+    runs("FullyConnected", f"{WEIGHTED} f32*qi8", WEIGHTS),
+    runs("MatMul", "f32 qi8 qi16", rank=5),
+    runs("MaxPool2D AvgPool2D", f"f32 {QUANTIZED}", UNDILATED, NAMED_PADDING, ONE_SCALE),
+    runs("L2Pool2D", "f32", UNDILATED, NAMED_PADDING),
+    runs("ResizeBilinear ResizeNearest", f"f32 {QUANTIZED}", ONE_SCALE),
+    runs("DepthToSpace SpaceToDepth", "f32 i32 i64 i8 u8 qi8 qu8"),
+    runs("SpaceToBatch BatchToSpace", "f32 i32 qi8 qu8", ONE_SCALE, rank=4),
+    runs("RFFT2D NonMaxSuppression", "f32"),
+    runs("TensorShape TensorReshape TensorSqueeze TensorUnsqueeze TensorReinterpret", "any"),
+    runs("TensorTranspose TensorSlice", EVERY, rank=6),
+    runs("TensorStridedSlice TensorConstantPad", EVERY, ONE_SCALE, rank=5),
+    runs("TensorBroadcast", EVERY, rank=8),
+    runs("TensorConcat TensorTile TensorFill TensorMirrorPad TensorUpdateSlice", EVERY, ONE_SCALE),
+    runs("TensorGather TensorGatherND", f"{EVERY} f16 string"),
+    runs("TensorReverse", EVERY, limits.ONE_AXIS),
+    runs("TensorStack TensorSplit", NUMBERS, ONE_SCALE),
+    runs("TensorUnstack", f"f32 i32 i8 u8 i16 bool {QUANTIZED}"),
+    runs("TensorRange TensorScatterND TensorReverseSequence", "f32 i32 i64"),
+    runs("TensorOneHot", "f32 i32 i64 u8 bool"),
+    runs("TensorNonZero", "f32 i32 i64 i8 u8 bool"),
+    runs("TensorTopK", "f32 i32 i64 i8 u8 qi8"),
+    runs("EmbeddingLookup", "f32 i32"),
+    runs("EmbeddingLookup", "qi8", limits.NO_BLOCKS, _TO_FLOAT),
+    runs("If While CallOnce VariableHandle ReadVariable AssignVariable SequenceLSTM SVDF", "any"),
+    runs("RandomUniform RandomNormal", "i32"),
+    runs("custom:TFLite_Detection_PostProcess", "any"),
 ]
 
-TARGET = Target("litert", KERNELS, keeps=lambda node: node.op.has_effects)
+_PLAIN_TYPES = {DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL}
+
+
+def _is_made_for_it(node: Node, format: str) -> bool:
+    """The table lists what conversions need. A TFLite file may use many rarer forms that LiteRT runs."""
+    op, values = node.op, (*node.operands, *node.outputs)
+    if isinstance(op, ops.Opaque | ops.Call):
+        return not (isinstance(op, ops.Opaque) and op.custom)
+    is_rare = any(x.quant or x.encoded or x.dtype not in _PLAIN_TYPES for x in values)
+    return (
+        format == "tflite"
+        and is_rare
+        and not (isinstance(op, ops.Conv2D | ops.DepthwiseConv2D) and not node.inputs[2])
+    )
+
+
+TARGET = Target("litert", KERNELS, *limits.COMMON, limits.SYMMETRIC_INT16, keeps=_is_made_for_it)

@@ -1,6 +1,138 @@
-"""The onert target."""
+"""What the cpu back end of onert 0.1.0 runs rightly. It runs many other forms, and gives wrong values."""
 
-from lowerpy.passes.targets import litert
-from lowerpy.passes.targets.target import Target
+from typing import Any
 
-TARGET = Target("onert", litert.KERNELS, keeps=litert.TARGET.keeps)
+from lowerpy.ir import Node
+from lowerpy.passes.targets import generic, limits, onert_faults
+from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, PER_TENSOR, UNDILATED, UNGROUPED, WEIGHTS
+from lowerpy.passes.targets.litert import COMPARISONS
+from lowerpy.passes.targets.rewrites import quantized
+from lowerpy.passes.targets.target import FIXED_SHAPES, Limit, Target, runs
+
+BYTES = "i8 u8 qi8 qu8"
+EVERY = f"f32 i32 i64 bool {BYTES}"
+
+
+def _has_one_position(node: Any) -> bool:
+    """Its kernel reads the first row of sines and cosines for every position."""
+    x, *tables = node.inputs
+    return not node.op.interleaved and all(table.shape == (1, 1, 1, x.shape[-1]) for table in tables)
+
+
+def _has_one_gain_per_channel(node: Node) -> bool:
+    x, gamma = node.inputs
+    return len(x.shape) in (3, 4) and gamma.shape == x.shape[-1:]
+
+
+_ONE_POSITION = Limit("halves, and one position", _has_one_position)
+_GAINS = Limit("rank 3 or 4, and a gain for each channel", _has_one_gain_per_channel)
+_SIGN_CHANGE = Limit(
+    "int8 on one side and uint8 on the other",
+    lambda node: node.inputs[0].dtype is not node.output.dtype,
+    (quantized.quantize_in_two_steps,),
+)
+_STATELESS = Limit(
+    "to forget its state after each call, which would change the results (--target generic keeps it)",
+    lambda node: not any(x.is_variable for x in node.operands),
+)
+
+KERNELS = [
+    runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseRound EltwiseExp EltwiseLog EltwiseSqrt EltwiseRsqrt", "f32"),
+    runs("EltwiseAbs EltwiseSquare ELU GELU ReLU ReLU6 LeakyReLU", "f32"),
+    runs("EltwiseNeg", "f32 i32 i64"),
+    runs("ZerosLike", "f32 i32"),
+    runs("EltwiseNot", "bool"),
+    runs("Tanh Sigmoid", "f32 qu8"),
+    runs("Cast", "f32 i32 i64 u8 bool"),
+    runs("Dequantize", "f32 qi8 qu8", PER_TENSOR),
+    runs("Quantize", "f32 qu8", PER_TENSOR, _SIGN_CHANGE),
+    runs("Quantize", "qi8 qu8", PER_TENSOR, _SIGN_CHANGE),
+    runs("EltwiseAdd EltwiseSub EltwiseMul", "f32 i32 i64 qi8 qu8"),
+    runs("EltwiseDiv EltwisePow", "f32"),
+    runs(
+        "EltwiseSquaredDifference",
+        "f32",
+        limits.NOT_SCALAR,
+        rank=4,
+    ),
+    runs("EltwiseFloorDiv", "f32 i32", rank=4),
+    runs("EltwiseFloorMod", "f32 i64", rank=4),
+    runs("EltwiseMax", "f32 u8 qu8", ONE_SCALE, rank=4),
+    runs("EltwiseMin", "f32 i32 u8 qu8", ONE_SCALE, rank=4),
+    runs(COMPARISONS, "f32 i32 i64 qu8", rank=4),
+    runs("EltwiseEqual EltwiseNotEqual EltwiseAnd EltwiseOr", "bool", rank=4),
+    runs("EltwiseSelect", "f32", rank=4),
+    runs("TensorReduce.MEAN", "f32 qu8", limits.SOME_AXIS, rank=4),
+    runs("TensorReduce.SUM", "f32 i32 qu8", limits.SOME_AXIS, rank=4),
+    runs("TensorReduce.PROD TensorReduce.MAX", "f32 i32", limits.SOME_AXIS, rank=4),
+    runs("TensorReduce.ANY TensorReduce.ALL", "bool", limits.SOME_AXIS, rank=4),
+    runs("TensorArgReduce", "f32 i32 u8 qu8"),
+    runs("TensorSoftmax", "f32 qi8 qu8", limits.LAST_AXIS, limits.FIXED_SCALE),
+    runs("TensorLogSoftmax", "f32", limits.LAST_AXIS, FIXED_SHAPES),
+    runs("L2Normalize", "f32 qu8", limits.FIXED_SCALE),
+    runs("RMSNorm", "f32", FIXED_SHAPES, _GAINS),
+    runs("RoPE", "f32", FIXED_SHAPES, limits.IMAGE, _ONE_POSITION),
+    runs("Conv2D", "f32 qu8", WEIGHTS, NAMED_PADDING, UNGROUPED, BIAS),
+    runs("Conv2D", "qi8", WEIGHTS, limits.CONSTANT_SECOND, NAMED_PADDING, UNGROUPED, BIAS),
+    runs(
+        "Conv2D",
+        "f32*qi8",
+        WEIGHTS,
+        FIXED_SHAPES,
+        limits.CONSTANT_SECOND,
+        NAMED_PADDING,
+        UNGROUPED,
+        BIAS,
+        limits.SCALE_PER_CHANNEL,
+    ),
+    runs("DepthwiseConv2D", "f32 qi8 qu8", WEIGHTS, NAMED_PADDING, BIAS),
+    runs(
+        "DepthwiseConv2D",
+        "f32*qi8",
+        WEIGHTS,
+        FIXED_SHAPES,
+        limits.CONSTANT_SECOND,
+        NAMED_PADDING,
+        BIAS,
+        limits.SCALE_PER_CHANNEL,
+    ),
+    runs("FullyConnected", "f32 qu8", WEIGHTS, limits.MATRIX_RESULT),
+    runs(
+        "FullyConnected", "f32*qi8", WEIGHTS, limits.CONSTANT_SECOND, limits.MATRIX_RESULT, limits.ONE_WEIGHT_SCALE
+    ),
+    runs("MatMul", "f32", limits.COMPUTED_FIRST, rank=4),
+    runs("MaxPool2D", "f32 qu8", UNDILATED, NAMED_PADDING, ONE_SCALE),
+    runs("AvgPool2D", "f32 qi8 qu8", UNDILATED, NAMED_PADDING, ONE_SCALE),
+    runs("ResizeBilinear", "f32 qu8", ONE_SCALE),
+    runs("DepthToSpace", f"f32 i32 i64 {BYTES}", FIXED_SHAPES),
+    runs("SpaceToDepth", "f32 u8 qu8", FIXED_SHAPES),
+    runs("SpaceToBatch BatchToSpace", "f32 qu8", FIXED_SHAPES, limits.IMAGE, ONE_SCALE),
+    runs("TensorShape TensorReshape TensorSqueeze TensorUnsqueeze TensorReinterpret", EVERY),
+    runs("TensorTranspose", "f32 i32 u8 qu8"),
+    runs("TensorGather", "f32 i32 u8 qu8", limits.UNBATCHED),
+    runs("TensorConcat", f"f32 i32 i64 {BYTES}", ONE_SCALE),
+    runs("TensorStack TensorUnstack", "f32 i32"),
+    runs("TensorSplit", "f32 i32 i64 u8 qu8", limits.EQUAL_PARTS),
+    runs("TensorSlice", "f32 u8 qu8", rank=4),
+    runs("TensorStridedSlice", "f32 i32 i64", limits.SPELLED_OUT, rank=5),
+    runs("TensorConstantPad", f"f32 {BYTES}", ONE_SCALE, rank=4),
+    runs("TensorReverse", "f32", limits.ONE_AXIS),
+    runs("TensorTile", "f32"),
+    runs("TensorOneHot", "f32", limits.CONSTANT_SECOND),
+    runs("TensorBroadcast", "f32 i32", rank=5),
+    runs("TensorFill", "f32 i32 i64"),
+    runs("TensorRange", "f32 i32"),
+    runs("If While", "any"),
+    runs("SequenceLSTM LSTM", "f32", _STATELESS),
+]
+
+TARGET = Target(
+    "onert",
+    KERNELS,
+    *limits.COMMON,
+    limits.DENSE,
+    rank=6,
+    interface=EVERY,
+    fallback=generic.TARGET,
+    finish=onert_faults.work_around,
+)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from lowerpy.ir import Node, Op, Value, ops
+from lowerpy.ir import Model, Node, Op, Value, ops
 from lowerpy.ir.types import MAX_RANK
 from lowerpy.passes.rules import Rule
 
@@ -68,6 +69,10 @@ class Limit(NamedTuple):
     fixes: tuple[Rule, ...] = ()
 
 
+# A runtime that learns one shape during a run treats all that follow as dynamic, so this is asked of the model.
+FIXED_SHAPES = Limit("fixed shapes", lambda node: all(x.type.is_static for x in (*node.operands, *node.outputs)))
+
+
 class Kernel(NamedTuple):
     """One way in which a target runs some ops."""
 
@@ -91,6 +96,7 @@ class Target:
     `limits` and `rank` hold for every kernel. `interface` lists the types that inputs and outputs may have.
     `keeps` says which operators of a TFLite or circle source stay as they are, whatever the table says.
     What cannot be made to fit is refused, unless it fits `fallback`: then it is written, and announced.
+    `finish` works around the runtime's faults that lie between operators, once every node fits.
     """
 
     def __init__(
@@ -100,15 +106,23 @@ class Target:
         *limits: Limit,
         rank: int = MAX_RANK,
         interface: str = ANY,
-        keeps: Callable[[Node], object] = lambda node: False,
+        keeps: Callable[[Node, str], object] = lambda node, format: False,
         fallback: Target | None = None,
+        finish: Callable[[Model], None] = lambda model: None,
     ) -> None:
         self.name, self.limits, self.rank, self.interface = name, limits, rank, tuple(interface.split())
-        self.keeps, self.fallback = keeps, fallback
+        self.keeps, self.fallback, self.finish = keeps, fallback, finish
         self.table: dict[str, list[Kernel]] = {}
         for kernel in kernels:
             for row in kernel.names:
                 self.table.setdefault(row, []).append(kernel._replace(rank=min(rank, kernel.rank)))
+
+    def without(self, unwanted: Callable[[str, Kernel], object]) -> Target:
+        """This target, less some kernels, given with the name of their row."""
+        twin = copy.copy(self)
+        rows = {name: [k for k in kernels if not unwanted(name, k)] for name, kernels in self.table.items()}
+        twin.table = {name: kernels for name, kernels in rows.items() if kernels}
+        return twin
 
     def has(self, op: Op, *types: str) -> bool:
         """Whether some kernel runs the op, on these types if any are given."""
@@ -131,8 +145,10 @@ class Target:
     def lack(self, node: Node) -> str:
         """Why the node does not run."""
         name, types = row_name(node.op), " and ".join(sorted(elements(node)))
+        if name not in self.table and isinstance(node.op, ops.Opaque):
+            return "it is a custom operator" if node.op.custom else "it is not known to run in this form"
         if name not in self.table:
-            return "it is a custom operator" if name.startswith("custom:") else f"there is no kernel for {name}"
+            return f"there is no kernel for {name}"
         if not (kernels := self.kernels(node)):
             return f"{name} has no kernel for {types}"
         limit = self.broken(node, kernels[-1])

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from lowerpy.errors import LowerpyError
-from lowerpy.ir import Node, Op, Value, build, constant, ops
-from lowerpy.ir.interpreter import Interpreter
+from lowerpy.ir import Dim, Node, Op, Value, build, constant, ops
+from lowerpy.passes.fold import evaluate_ahead
 from lowerpy.passes.rules import rule
-from lowerpy.passes.targets.target import Target
+from lowerpy.passes.targets.rewrites.common import requantize
+from lowerpy.passes.targets.target import Target, data_operands
 
 # Ops whose constant operand is much smaller than their result.
 _UNPACKING = (ops.Dequantize, ops.TensorBroadcast, ops.TensorTile, ops.TensorFill)
@@ -20,7 +23,7 @@ def compute_now(op: Op, *inputs: Any, node: Node) -> list[Value] | None:
     if op.has_effects or not all(x.is_constant for x in node.operands):
         return None
     try:
-        results = Interpreter().run_node(node, [x and x.data for x in inputs])
+        results = evaluate_ahead(node)
     except LowerpyError:
         return None
     return [constant(data, y.dtype, y.quant) for y, data in zip(node.outputs, results)]
@@ -34,15 +37,62 @@ def fold_new_constants(op: Op, *inputs: Any, node: Node, target: Target) -> list
     return compute_now.apply(node, {}) or None
 
 
-@rule(Op)
-def expand(op: Op, *inputs: Any) -> Any:
-    """An op  ->  its own definition in other ops."""
-    return op.expand(*inputs)
+@rule(ops.Reshaping, ops.TensorTranspose, ops.TensorStridedSlice, ops.TensorConstantPad, ops.TensorReverse)
+def move_stored_weights(op: Op, x: Value, *rest: Any) -> Value | None:
+    """move(dequantize(w))  ->  dequantize(move(w)), so that float16 weights stay constants."""
+    if isinstance(x.op, ops.Dequantize) and x.node and (w := x.node.inputs[0]).is_constant:
+        stays_exact = not (w.quant or (isinstance(op, ops.TensorConstantPad) and rest[1]))
+        if stays_exact and build.all_constant(*rest):
+            return ops.Dequantize()(op(w, *rest))
+    return None
 
 
-@rule(ops.Activated, quantized=True)
-def unfuse_activation(op: ops.Activated, *inputs: Any, node: Node) -> Value | None:
-    """op with an activation  ->  activation(op)."""
-    if op.activation is None or node.output.quant:
+@rule(ops.Reshaping, quantized=True)
+def merge_reshapes(op: ops.Reshaping, x: Value, *rest: Any, node: Node) -> Value | None:
+    """reshape(reshape(x))  ->  reshape(x)."""
+    if not (x.node and isinstance(x.op, ops.Reshaping)) or (x.quant and not x.quant.per_tensor):
         return None
-    return build.activate(*node.rebuilt(*inputs, op=op.replace(activation=None)), op.activation)
+    source, shape = x.node.inputs[0], node.output.shape
+    if shape == source.type.shape or sum(isinstance(size, Dim) for size in shape) <= 1:
+        return build.reshape(source, shape)
+    return op(source, *rest) if rest else None
+
+
+@rule(Op, quantized=True)
+def avoid_empty(op: Op, *inputs: Any, node: Node) -> Any:
+    """Leave empty tensors out of a concatenation, and work out any other op on them now."""
+    if not any(x.size == 0 for x in (*data_operands(node), *node.outputs)) or op.has_effects or op.graphs:
+        return None
+    if all(y.size == 0 for y in node.outputs):
+        return [constant(np.zeros(y.static_shape), y.dtype, y.quant) for y in node.outputs]
+    if isinstance(op, ops.TensorConcat):
+        return build.concat([requantize(x, node.output) for x in inputs if x.size != 0], op.axis)
+    if all(x.is_constant for x in node.operands if x.size == 0):
+        return None
+    return node.rebuilt(
+        *(constant(np.zeros(x.static_shape), x.dtype, x.quant) if x and x.size == 0 else x for x in inputs)
+    )
+
+
+@rule(Op, quantized=True)
+def unpack_constants(op: Op, *inputs: Any, node: Node) -> tuple[Value, ...] | None:
+    """Sparse constants  ->  dense ones, and integers of under 8 bits  ->  bytes."""
+    if not any(map(is_packed, node.operands)) or op.has_effects:
+        return None
+    return node.rebuilt(*(constant(x.data, None, x.quant, x.name) if x and is_packed(x) else x for x in inputs))
+
+
+def is_packed(x: Value) -> bool:
+    return x.is_constant and (0 < x.dtype.bits < 8 or "sparsity" in x.extra)
+
+
+@rule(Op, quantized=True)
+def expand(op: Op, *inputs: Any, node: Node) -> Any:
+    """An op  ->  its own definition in other ops."""
+    return None if node.is_quantized and not op.graphs else op.expand(*inputs)
+
+
+@rule(ops.Activated)
+def unfuse_activation(op: ops.Activated, *inputs: Any) -> Value | None:
+    """An op with a fused activation  ->  activation(op)."""
+    return op.activation and build.activate(op.replace(activation=None)(*inputs), op.activation)

@@ -1,12 +1,66 @@
-"""Rewrites of convolutions and pools."""
+"""Rewrites of convolutions, pools and matrix products."""
 
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lowerpy.errors import NotKnown
-from lowerpy.ir import DType, Node, Quantization, Value, build, constant, ops
+from lowerpy.errors import InvalidModel, NotKnown
+from lowerpy.ir import Activation, Array, DType, Node, Quantization, Value, build, constant, ops
+from lowerpy.ir.build import ints
 from lowerpy.passes.rules import rule
+from lowerpy.passes.targets.rewrites.common import filled, reinterpret
+from lowerpy.passes.targets.rewrites.moving import interleave
+
+_POSITIVE = (Activation.RELU, Activation.RELU6)
+
+
+def _rearranged(w: Value, move: Callable[[Value], Value], axis: int, channels: Any = slice(None)) -> Value:
+    """Weights or a bias after `move`, which puts these of their output channels on `axis`."""
+    if not (quant := w.quant) or quant.per_tensor:
+        return move(w)
+    return reinterpret(
+        move(reinterpret(w, None)), Quantization(quant.scale[channels], quant.zero_point[channels], axis)
+    )
+
+
+def _scales_follow_channels(op: ops.Linear, w: Value) -> bool:
+    quant = w.quant
+    return (
+        not quant
+        or quant.per_tensor
+        or (quant.axis == op.output_axis and not quant.block and not quant.zero_point.any())
+    )
+
+
+def _bias_for(bias: Value | None, channels: Array) -> Value | None:
+    return bias and _rearranged(
+        bias, lambda b: ops.TensorGather()(build.reshape(b, [-1]), ints(channels)), 0, channels
+    )
+
+
+def _padded(x: Value, pads: Sequence[Sequence[int]], value: float = 0) -> Value:
+    return build.pad(x, [(0, 0), *pads, (0, 0)], value)
+
+
+def _cropped(x: Value, cuts: Sequence[Sequence[int]]) -> Value:
+    if not any(map(any, cuts)):
+        return x
+    before, after = np.array([(0, 0), *cuts, (0, 0)]).T
+    if x.type.is_static:
+        return ops.TensorSlice()(x, ints(before), ints(np.array(x.shape) - before - after))
+    open_ends = sum(1 << axis for axis, cut in enumerate(after) if not cut)
+    return ops.TensorStridedSlice(0, open_ends)(x, ints(before), ints(-after), ints([1] * x.rank))
+
+
+def _taps(x: Value, axis: int, count: int, dilation: int, stride: int) -> list[Value]:
+    """What each cell of a window sees as it slides along one axis."""
+    return [
+        build.slice_axis(x, axis, tap * dilation, (tap + 1 - count) * dilation or None, stride)
+        for tap in range(count)
+    ]
 
 
 @rule(ops.Linear, quantized=True)
@@ -19,14 +73,164 @@ def add_zero_bias(op: ops.Linear, x: Value, w: Value, bias: None, *rest: Any, no
     return node.rebuilt(x, w, constant(zeros, x.dtype), *rest)
 
 
-@rule(ops.Conv2D, ops.DepthwiseConv2D, ops.Conv3D, ops.MaxPool2D, quantized=True)
-def name_padding(op: Any, x: Value, *rest: Any, node: Node) -> tuple[Value, ...]:
-    """Explicit padding  ->  "same" where it is that, else a Pad and "valid"."""
-    window = op.window(rest[0].static_shape) if rest else op.window
-    try:
-        if any(map(any, op.padding)) and op.replace(padding="same").pads(x.shape[1:-1], window) == op.padding:
-            return node.rebuilt(x, *rest, op=op.replace(padding="same"))
-    except NotKnown:
-        pass
-    padded = build.pad(x, [(0, 0), *op.padding, (0, 0)], 0 if rest else -np.inf)
-    return node.rebuilt(padded, *rest, op=op.replace(padding="valid"))
+def _named(node: Any, window: Any) -> Any:
+    """The node's op with the "valid" or "same" that puts the windows in the same places, if one does."""
+    op, x, y = node.op, node.inputs[0], node.output
+    wide, narrow = (y, x) if isinstance(op, ops.TransposedConvolution) else (x, y)
+    for word in ("valid", "same"):
+        named = op.replace(padding=word)
+        try:
+            starts = [pad[0] for pad in named.pads(wide.shape[1:-1], window)]
+            is_as_long = named.slid(wide, window, 1).shape[1:-1] == narrow.shape[1:-1]
+        except (NotKnown, InvalidModel):
+            continue
+        if is_as_long and starts == [pad[0] for pad in op.padding]:
+            return named
+    return None
+
+
+def _padded_for_maximum(x: Value, pads: Sequence[Sequence[int]]) -> Value:
+    # A plain Pad is quicker, and is all that XNNPACK takes.
+    if getattr(x.op, "activation", None) in _POSITIVE or isinstance(x.op, ops.ReLU | ops.ReLU6):
+        return _padded(x, pads)
+    return _padded(x, pads, -np.inf if x.quant or x.dtype.is_float else x.dtype.bounds[0])
+
+
+@rule(ops.Conv2D, ops.DepthwiseConv2D, ops.Conv3D, ops.Pool2D, quantized=True)
+def name_padding(op: Any, x: Value, *rest: Any, node: Node) -> Any:
+    """Explicit padding  ->  "same" where it is that, or else a Pad and "valid"."""
+    if named := _named(node, op.window(rest[0].static_shape) if rest else op.window):
+        return node.rebuilt(x, *rest, op=named)
+    valid = op.replace(padding="valid")
+    if rest or isinstance(op, ops.MaxPool2D):
+        return node.rebuilt((_padded if rest else _padded_for_maximum)(x, op.padding), *rest, op=valid)
+    if x.quant or isinstance(op, ops.L2Pool2D):
+        return None
+    return _averaged(op, x, lambda padded: valid.replace(activation=None)(padded))
+
+
+def _averaged(op: ops.Pool2D, x: Value, pool: Callable[[Value], Value]) -> Value:
+    """An average that leaves the padding out, from a `pool` that is linear."""
+    pads = op.pads(x.shape[1:-1], op.window)
+    ones = filled([1, *x.shape[1:-1], 1], 1, x.dtype, x)
+    return ops.EltwiseDiv(activation=op.activation)(pool(_padded(x, pads)), pool(_padded(ones, pads)))
+
+
+@rule(ops.MaxPool2D, ops.AvgPool2D)
+def pool_by_slicing(op: ops.Pool2D, x: Value) -> Value:
+    """A pool  ->  along each axis, combine one strided slice for each cell of the window."""
+
+    def pool(padded: Value) -> Value:
+        combine = ops.EltwiseMax() if isinstance(op, ops.MaxPool2D) else ops.EltwiseAdd()
+        for axis, steps in enumerate(zip(op.window, op.dilation, op.stride), 1):
+            padded = functools.reduce(combine, _taps(padded, axis, *steps))
+        return padded
+
+    if isinstance(op, ops.AvgPool2D):
+        return _averaged(op, x, pool)
+    return build.activate(pool(_padded_for_maximum(x, op.pads(x.shape[1:-1], op.window))), op.activation)
+
+
+@rule(ops.L2Pool2D)
+def pool_squares(op: ops.L2Pool2D, x: Value) -> Value:
+    """L2Pool  ->  sqrt(average(x * x))."""
+    average = ops.AvgPool2D(**op.attributes | {"activation": None})
+    return build.activate(ops.EltwiseSqrt()(average(x * x)), op.activation)
+
+
+@rule(ops.Conv2D, quantized=True)
+def split_groups(op: ops.Conv2D, x: Value, w: Value, bias: Value | None, *, node: Node) -> Value | None:
+    """A grouped convolution  ->  a depthwise one, or one for each group."""
+    groups, outputs = op.groups(x, w), build.static_size(w, 0)
+    if groups == 1 or not _scales_follow_channels(op, w):
+        return None
+    if w.shape[3] == 1:
+        filters = _rearranged(w, lambda w: build.transpose(w, (3, 1, 2, 0)), 3)
+        return ops.DepthwiseConv2D(**op.attributes)(x, filters, bias, like=node.output)
+    parts = []
+    for part, channels in zip(ops.TensorSplit(3, groups).results(x), np.split(np.arange(outputs), groups)):
+        cut = functools.partial(build.slice_axis, axis=0, start=int(channels[0]), stop=int(channels[-1]) + 1)
+        parts.append(op(part, _rearranged(w, cut, 0, channels), _bias_for(bias, channels), like=node.output))
+    return build.concat(parts, 3)
+
+
+@rule(ops.Conv3D, quantized=True)
+def fold_depth_into_channels(
+    op: ops.Conv3D, x: Value, w: Value, bias: Value | None, *, node: Node
+) -> Value | None:
+    """Conv3D  ->  Conv2D on the frames that each window spans, side by side as channels."""
+    if not _scales_follow_channels(op, w):
+        return None
+    depth, height, width, inputs, outputs = w.static_shape
+    first = op.replace(stride=op.stride[:1], dilation=op.dilation[:1]).pads(x.shape[1:2], (depth,))[0]
+    frames = build.concat(_taps(_padded(x, [first, (0, 0), (0, 0)]), 1, depth, op.dilation[0], op.stride[0]), 4)
+    shape = (outputs, height, width, depth * inputs)
+    filters = _rearranged(w, lambda w: build.reshape(build.transpose(w, (4, 1, 2, 0, 3)), shape), 0)
+    padding = op.padding if isinstance(op.padding, str) else op.padding[1:]
+    conv = ops.Conv2D(stride=op.stride[1:], dilation=op.dilation[1:], padding=padding, activation=op.activation)
+    y = conv(build.reshape(frames, [-1, *frames.shape[2:]]), filters, bias, like=node.output)
+    return build.reshape(y, frames.shape[:2] + y.shape[1:], frames)
+
+
+def _cuts(node: Any) -> list[tuple[int, int]]:
+    """What a transposed convolution cuts from its full result along each axis; negative where it adds."""
+    op, (x, w, *_), sizes = node.op, node.inputs, node.output.shape[1:-1]
+    window = op.window(w.static_shape)
+    full = op.replace(padding="valid").sizes(x.shape[1:-1], window)
+    cuts = [(pad[0], whole - pad[0] - size) for pad, whole, size in zip(op.pads(sizes, window), full, sizes)]
+    if not all(isinstance(after, int) for _, after in cuts):
+        raise NotKnown("the padding depends on a dynamic size")
+    return cuts
+
+
+@rule(ops.TransposedConvolution, quantized=True)
+def crop_transposed_conv(op: Any, x: Value, w: Value, bias: Any, shape: Any, *, node: Node) -> Value:
+    """Explicit padding  ->  "same" where it is that, or else the full result, cropped."""
+    if named := _named(node, op.window(w.static_shape)):
+        return node.rebuilt(x, w, bias, build.sizes(node.output.shape, x), op=named)[0]
+    cuts = _cuts(node)
+    # Zeros around the input make room for cells that hold only the bias.
+    pads = [[max(-(cut // step), 0) for cut in pair] for pair, step in zip(cuts, op.stride)]
+    y = op.replace(padding="valid")(_padded(x, pads), w, bias, like=node.output)
+    return _cropped(y, np.array(cuts) + np.array(pads) * np.array(op.stride)[:, None])  # type: ignore[arg-type]
+
+
+@rule(ops.TransposedConvolution, quantized=True)
+def convolve_each_phase(op: Any, x: Value, w: Value, bias: Any, shape: Any, *, node: Node) -> Value | None:
+    """A transposed convolution  ->  a plain one with channels for each phase of the stride, interleaved."""
+    if not _scales_follow_channels(op, w):
+        return None
+    count, window, stride = len(op.stride), op.window(w.static_shape), op.stride
+    outputs, phases = build.static_size(w, op.output_axis), math.prod(stride)
+    extents = op.extents(window)
+    taps = [-(-extent // step) for extent, step in zip(extents, stride)]
+
+    def by_phase(w: Value) -> Value:
+        w = build.move_axis(w, op.output_axis, 0)
+        w = build.pad(w, [(0, 0), *[(0, 1)] * count, (0, 0)])  # One zero cell stands for every gap.
+        for axis, (size, gap, tap, step) in enumerate(zip(window, op.dilation, taps, stride), 1):
+            cell, rest = divmod(np.arange(tap)[::-1] * step + np.arange(step)[:, None], gap)
+            w = ops.TensorGather(2 * axis - 1)(w, ints(np.where((rest == 0) & (cell < size), cell, size)))
+        w = build.transpose(w, [*range(1, 2 * count, 2), 0, *range(2, 2 * count + 1, 2), 2 * count + 1])
+        w = build.reshape(w, [phases * outputs, *taps, w.shape[-1]])
+        return w if count == 2 else build.move_axis(w, 0, -1)
+
+    pads, crops = [], []
+    for (before, after), tap, step, extent in zip(_cuts(node), taps, stride, extents):
+        after += tap * step - extent
+        pads.append(tuple(max(tap - 1 - cut // step, 0) for cut in (before, after)))
+        crops.append([cut - (tap - 1 - pad) * step for cut, pad in zip((before, after), pads[-1])])
+    conv = (ops.Conv2D if count == 2 else ops.Conv3D)(padding=tuple(pads), activation=op.activation)
+    channels = np.tile(np.arange(outputs), phases)
+    y = conv(x, _rearranged(w, by_phase, conv.output_axis, channels), _bias_for(bias, channels), like=node.output)
+    if phases > 1:
+        y = ops.DepthToSpace(stride[0])(y) if stride == (stride[0],) * 2 else interleave(y, stride)
+    return _cropped(y, crops)
+
+
+@rule(ops.MatMul, quantized=True)
+def swap_factors(op: ops.MatMul, a: Value, b: Value, *, node: Node) -> Value | None:
+    """a @ b  ->  (b.T @ a.T).T, which puts a constant on the right."""
+    if not a.is_constant or b.is_constant:
+        return None
+    return build.move_axis(ops.MatMul(not op.transpose_b, not op.transpose_a)(b, a, like=node.output), -1, -2)
