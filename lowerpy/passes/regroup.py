@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lowerpy.ir import Array, DType, Graph, Model, Node, Op, Value, build, constant, ops
-from lowerpy.passes import fold
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import rewrite, rule
 from lowerpy.passes.simplify import reshapes, slices
@@ -144,8 +143,8 @@ def _regroup_graph(graph: Graph, widened: dict[_Filter, tuple[int, Value]]) -> C
         y = build.reshape(wide(x, weights, _repeated(bias, pixels)), [*leading, width + extra, outputs])
         return build.slice_axis(y, 2, 0, width)
 
-    tidying = [fold.fold_constants, *reshapes.CHAINS, *slices.CHAINS]
-    return rewrite(graph, [convolve_phases, compute_pixels_together, pad_whole_rows, *tidying])
+    changes = rewrite(graph, [convolve_phases, compute_pixels_together, pad_whole_rows])
+    return changes and changes + rewrite(graph, reshapes.CHAINS + slices.CHAINS)
 
 
 @rule(ops.TensorConstantPad, quantized=True)

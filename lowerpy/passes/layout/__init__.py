@@ -10,11 +10,11 @@ from lowerpy.passes.layout.interface import turn_interface
 from lowerpy.passes.layout.rebuild import rebuild
 from lowerpy.passes.layout.search import Layout
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.rules import rewrite
+from lowerpy.passes.rules import Rule, rewrite
 from lowerpy.passes.simplify import reshapes
 
 _TIDYING = [
-    fold.fold_constants,
+    Rule(fold.fold_constants.function, (ops.Reshaping, ops.TensorTranspose), quantized=True),
     *reshapes.CHAINS,
     borders.transpose_before_reshapes,
     borders.permute_dense_weights,

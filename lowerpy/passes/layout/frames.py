@@ -28,6 +28,7 @@ class Frame(NamedTuple):
     last: int | None = None
 
 
+@lru_cache
 def identity(rank: int) -> Permutation:
     return tuple(range(rank))
 
@@ -118,7 +119,7 @@ def _reshape_frame(x: Value, y: Value) -> Frame | None:
     """Runs of axes that hold the same elements before and after can move, each run as a whole."""
     if 0 in x.shape or x.quant != y.quant or (x.quant and not x.quant.per_tensor):
         return None
-    if not y.type.is_static:
+    if any(not isinstance(size, int) and size not in x.shape for size in y.shape):
         build.reshape(Value(x.type), y.shape)  # Raises if the sizes do not follow from the operand's.
     before, after = (list(itertools.accumulate(v.shape, operator.mul, initial=1)) for v in (x, y))
     if before[-1] != after[-1]:

@@ -85,7 +85,7 @@ class _Builder:
         for at, x in enumerate(node.inputs):
             if (labels := site.frame.operands.get(at)) is not None:
                 x = self.read(x, order_of(x, labels))
-                if isinstance(node.op, ops.Eltwise | ops.TensorBroadcast) and x.size != 1:
+                if isinstance(node.op, ops.Eltwise | ops.TensorBroadcast) and 0 < x.rank < site.frame.rank:
                     x = _aligned(x, labels, site.order)
             elif x is not None:
                 x = _reordered_entries(self.read(x), site.order) if at in node.op.per_axis else self.read(x)

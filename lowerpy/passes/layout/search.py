@@ -36,16 +36,24 @@ class Tensor:
         sizes = (size if isinstance(size, int) else ASSUMED_DYNAMIC_SIZE for size in self.shape)
         self.price = math.prod(sizes) * value.dtype.numpy.itemsize + OPERATOR_COST
 
-    @property
-    def cost(self) -> int:
-        if len(self.orders) < 2:
-            return 0
-        layouts = {without_units(order, self.shape) for order in self.orders}
-        return (len(layouts) - 1) * self.price + (len(self.orders) - len(layouts)) * RESHAPE_COST
+    def add(self, order: Permutation) -> int:
+        """Count one more place with this order, and return what that costs."""
+        count = self.orders.get(order, 0)
+        cost = 0 if count else self._cost_of_another(order)
+        self.orders[order] = count + 1
+        return cost
 
-    def count(self, order: Permutation, step: int) -> None:
-        if total := self.orders.pop(order, 0) + step:
-            self.orders[order] = total
+    def remove(self, order: Permutation) -> int:
+        """Count one fewer, and return what that saves."""
+        if count := self.orders.pop(order) - 1:
+            self.orders[order] = count
+        return 0 if count else self._cost_of_another(order)
+
+    def _cost_of_another(self, order: Permutation) -> int:
+        if not self.orders:
+            return 0
+        layout = without_units(order, self.shape)
+        return RESHAPE_COST if any(without_units(o, self.shape) == layout for o in self.orders) else self.price
 
 
 class Site:
@@ -64,12 +72,9 @@ class Site:
         """Change to `order`, and return the change in cost."""
         change = 0
         for end in self.ends:
-            tensor = end.tensor
-            change -= tensor.cost
-            tensor.count(end.order, -1)
+            change -= end.tensor.remove(end.order)
             end.order = end.order_for(order)
-            tensor.count(end.order, 1)
-            change += tensor.cost
+            change += end.tensor.add(end.order)
         self.order = order
         return change
 
@@ -83,7 +88,7 @@ class End:
 
     def order_for(self, order: Permutation) -> Permutation:
         """The tensor's order when the site has `order`."""
-        return tuple([self.view[axis] for axis in tensor_order(self.labels, order)])
+        return tuple(map(self.view.__getitem__, tensor_order(self.labels, order)))
 
     def accept(self, site: Site, order: Permutation) -> Permutation | None:
         """The site's order that needs no transpose of a tensor in `order`, if there is one."""
@@ -136,10 +141,10 @@ class Layout:
         if (tensor := self.tensors.get(root)) is None:
             tensor = self.tensors[root] = Tensor(root)
             if root.encoded or root.is_variable:
-                tensor.count(identity(root.rank), 1)  # Other constants are stored in the order that is read.
+                tensor.add(identity(root.rank))  # Other constants are stored in the order that is read.
         end = End(tensor, view, site, labels)
         tensor.ends.append(end)
-        tensor.count(end.order, 1)
+        tensor.add(end.order)
         if site:
             site.ends.append(end)
         return end
@@ -169,7 +174,7 @@ class Layout:
         # Where it costs nothing, transposes move away from the convolutions, whose neighbours can then fuse.
         offers: Offers = {}
         for end in self.spatial_ends:
-            if end.tensor.cost:
+            if len(end.tensor.orders) > 1:
                 _adopt_best_part(self.flood(end.tensor, end.order, offers), on_tie=True)
         for _ in range(MAX_ROUNDS):
             offers = {}

@@ -20,7 +20,13 @@ _NEUTRAL: dict[type[Op], float] = {
 
 
 def _is_all(x: Value, number: Any) -> bool:
-    return build.all_constant(x) and x.data.size > 0 and x.data.flat[0] == number and (x.data == number).all()
+    return (
+        x.is_constant
+        and build.all_constant(x)
+        and x.data.size > 0
+        and x.data.flat[0] == number
+        and (x.data == number).all()
+    )
 
 
 @rule(*_NEUTRAL)

@@ -2,6 +2,8 @@
 
 from lowerpy.errors import NotKnown
 from lowerpy.ir import Node, Op, Shape, Value, build, ops
+from lowerpy.ir.graph import nodes_behind
+from lowerpy.ir.types import MAX_RANK
 from lowerpy.passes.rules import rule
 
 # Where one of these gives as many elements as it takes, it gives the same ones in the same order.
@@ -29,6 +31,24 @@ def plain_reshape(x: Value, shape: Shape) -> Value:
     if shape != x.shape and sum(not isinstance(size, int) for size in shape) > (0 not in shape):
         raise NotKnown("the shape has several dynamic sizes")
     return build.reshape(x, shape)
+
+
+def squeezed_to(x: Value, shape: Shape) -> Value:
+    """`x` in a shape that differs only in axes of length 1. It needs no sizes, so they may all be dynamic."""
+    dropped, added = [], []
+    old = new = 0
+    while old < x.rank or new < len(shape):
+        if x.shape[old : old + 1] == shape[new : new + 1]:
+            old, new = old + 1, new + 1
+        elif x.shape[old : old + 1] == (1,):
+            dropped.append(old)
+            old += 1
+        elif shape[new : new + 1] == (1,):
+            added.append(new)
+            new += 1
+        else:
+            raise NotKnown("the shapes differ in more than axes of length 1")
+    return build.unsqueeze(build.squeeze(x, dropped), added)
 
 
 def only_moves(node: Node) -> bool:
@@ -69,6 +89,18 @@ def merge_reshapes(op: Op, x: Value, shape: Value | None = None, *, node: Node) 
     return op(source, shape) if shape else plain_reshape(source, node.output.shape)
 
 
+@rule(ops.TensorSqueeze, ops.TensorUnsqueeze)
+def merge_squeezes(op: Op, x: Value, *, node: Node) -> Value | None:
+    """A chain of squeezes and unsqueezes  ->  the shortest one, where the sizes are too dynamic to reshape."""
+    length = 1
+    while length <= MAX_RANK and (before := made_by(x, (ops.TensorSqueeze, ops.TensorUnsqueeze))):
+        x, length = before.inputs[0], length + 1
+    if length == 1 or x.is_variable:
+        return None
+    y = squeezed_to(x, node.output.shape)
+    return y if len(nodes_behind([y], [x.node] if x.node else [])) < length else None
+
+
 @rule(ops.TensorTranspose, quantized=True)
 def merge_transposes(op: ops.TensorTranspose, x: Value, *, node: Node) -> Value | None:
     """transpose(transpose(x))  ->  transpose(x)."""
@@ -86,8 +118,7 @@ def reshape_for_transpose(op: ops.TensorTranspose, x: Value, *, node: Node) -> V
     try:
         return plain_reshape(x, node.output.shape)
     except NotKnown:
-        before, after = ([a for a, size in enumerate(v.shape) if size == 1] for v in (x, node.output))
-        return build.unsqueeze(build.squeeze(x, before), after)
+        return squeezed_to(x, node.output.shape)
 
 
 @rule(ops.Eltwise)
@@ -116,4 +147,4 @@ def sink_squeeze(op: Op, *inputs: Value, node: Node) -> Value | None:
     return squeeze.op(result, *squeeze.inputs[1:]) if squeeze else None
 
 
-CHAINS = [merge_reshapes, merge_transposes, reshape_for_transpose]
+CHAINS = [merge_reshapes, merge_squeezes, merge_transposes, reshape_for_transpose]

@@ -78,6 +78,12 @@ def test_a_transpose_of_units_among_dynamic_sizes():
     assert rewritten(PASSES, [x], [build.move_axis(x, 1, -1)]) == "TensorSqueeze TensorUnsqueeze"
 
 
+def test_squeezes_among_dynamic_sizes():
+    x = f32(None, None)
+    y = build.unsqueeze(build.squeeze(build.unsqueeze(x, [1, 2]), [1, 2]), [0, 2])
+    assert rewritten(PASSES, [x], [build.squeeze(y, [0])]) == "TensorUnsqueeze"
+
+
 def test_indices_that_fit_are_narrowed():
     x = tensor(DType.INT32, 2, 3)
     indices = build.minimum(build.concat([cast(x, DType.INT64), int64([[0, 1, 2]])], 0), 2)
