@@ -12,10 +12,10 @@ LOWERING = (shapes.PASS, legacy.LOWER_ELEMENTWISE, legacy.LOWER_REDUCE, legacy.L
 OPTIMIZING = (
     fold.REMOVE_DEAD_CODE,
     fold.FOLD,
+    *quantization.BEFORE_LAYOUT,
     simplify.SIZES,
     simplify.PASS,
     fold.MERGE_COMMON,
-    *quantization.BEFORE_LAYOUT,
     layout.PASS,
     simplify.PASS,
     *fuse.PASSES,

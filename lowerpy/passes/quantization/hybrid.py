@@ -38,14 +38,14 @@ def _rounded(x: Value) -> Value:
 def _hybrid_layer(op: ops.Conv2D, x: Value, w: Value) -> Value:
     """op(x, w), with x rounded as the source rounds it, for int8 weights with a scale for each channel."""
     assert w.quant
-    grouped, has_zero_point = op.groups(x, w) > 1, w.quant.zero_point.any()
+    grouped = op.groups(x, w) > 1
     if grouped and w.shape[-1] == 1:
         # XNNPACK has no hybrid depthwise kernel, and widens these few weights once.
         depthwise = ops.DepthwiseConv2D(**op.attributes)
         return depthwise(_rounded(x), ops.Dequantize()(as_view(build.transpose(w, (3, 1, 2, 0)))))
-    if grouped and has_zero_point:
+    if grouped:
         return op(_rounded(x), ops.Dequantize()(w))
-    if not has_zero_point:
+    if not w.quant.zero_point.any():
         return op(x, w)
     # Hybrid kernels take no zero point, and x . (w - z) = x . w - z * (x . ones).
     ones = constant(np.ones((1, *w.static_shape[1:])), DType.INT8, Quantization(1))

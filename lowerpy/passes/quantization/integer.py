@@ -104,11 +104,17 @@ def _clamp_in_layer(clamp: Node, result: TensorType, context: Context) -> Value 
     return fused and recoded(fused, result.dtype)
 
 
+def _preferred_type(weights: list[Value], context: Context) -> DType:
+    """The type of the target's faster kernels, unless most of the weights need the other."""
+    # onert's int8 convolution is several times slower than its uint8 one. Elsewhere int8 is the faster.
+    favours_uint8 = context.target.name == "onert"
+    for_uint8 = sum(is_bytes(w) and (favours_uint8 or not is_symmetric(w)) for w in weights)
+    return DType.UINT8 if 2 * for_uint8 > len(weights) else DType.INT8
+
+
 def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
     weights = [w for node in graph.nodes if isinstance(node.op, _LAYERS) and (w := _narrow(node.inputs[1]))]
-    # int8 has the faster kernels, but only uint8 kernels take weights with a zero point.
-    needing_uint8 = sum(is_bytes(w) and not is_symmetric(w) for w in weights)
-    preferred = DType.UINT8 if 2 * needing_uint8 > len(weights) else DType.INT8
+    preferred = _preferred_type(weights, context)
 
     @rule(ops.Quantize, quantized=True)
     def make_integer_op(op: ops.Quantize, y: Value, *, node: Node) -> Value | None:
