@@ -70,7 +70,7 @@ class Runner(NamedTuple):
         import tempfile
 
         with tempfile.TemporaryDirectory(prefix="lowerpy-") as folder:
-            convert(self.model, path := Path(folder, f"model.{formats[0]}"), optimize=False)
+            convert(self.model, path := Path(folder, f"model.{formats[0]}"), optimize=not (is_readable or inner))
             return self._call_file(path, calls, inner)
 
     def resized(self, input_shapes: Shapes) -> "Runner":

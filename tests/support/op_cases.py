@@ -456,3 +456,24 @@ def _(p, kind):
     if kind is ops.If:
         return kind(doubled, _function(lambda x: [x + 1], x)), p.bools(()), x
     return kind(doubled, "example.double"), x
+
+
+@case(ops.Pool)
+def _(p, kind):
+    window, attributes, sizes = _sliding(p, p.int(1, 3), dilated=False)
+    del attributes["activation"]
+    op = kind(p.one("max", "average"), window, **attributes, ceil_mode=p.flag(), count_padding=False)
+    op = op.replace(ceil_mode=op.ceil_mode and op.padding != "same")
+    return op.replace(count_padding=op.kind == "average" and p.flag()), p.floats((1, *sizes, p.int(1, 3)))
+
+
+@case(ops.MatMulInteger, ops.ConvInteger)
+def _(p, kind):
+    (m, k, n), zero_points = p.shape(3, 3), [constant(np.uint8(p.int(0, 255))) for _ in range(2)]
+    shapes = [(m, k), (k, n)] if kind is ops.MatMulInteger else [(1, 3, m + 1, k), (n, 2, 2, k)]
+    x, w = (p.integers(shape, 0, 255, np.uint8) for shape in shapes)
+    return kind(), x, constant(w), *zero_points
+
+
+case(ops.DynamicQuantize)(lambda p, kind: (kind(), p.floats(p.shape(1))))
+case(ops.RandomUniform, ops.RandomNormal)(lambda p, kind: (kind(1, 2), ints(p.shape(1))))

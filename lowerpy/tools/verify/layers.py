@@ -5,7 +5,7 @@ tight bound holds even in a deep quantized network, and the first tensor past it
 """
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -58,15 +58,15 @@ def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
     return found
 
 
-def _precisions(graph: Graph, exact: Container[Value]) -> dict[Value, Precision]:
-    """For each result, the coarsest computation since the `exact` values before it."""
+def _precisions(graph: Graph) -> dict[Value, Precision]:
+    """For each result, the coarsest computation that leads to it."""
     found: dict[Value, Precision] = {}
     for node in graph.nodes:
         # The interpreter computes in floats where only the weights are quantized.
         is_hybrid = node.is_quantized and not any(
             x.quant for x in (*node.operands, *node.outputs) if not x.is_constant
         )
-        earlier = (found[x] for x in node.operands if x in found and x not in exact)
+        earlier = (found[x] for x in node.operands if x in found)
         found.update(dict.fromkeys(node.outputs, max([Precision.of([] if is_hybrid else [node]), *earlier])))
     return found
 
@@ -77,13 +77,32 @@ def _is_made_up(name: str) -> bool:
     return not name or (number.isdigit() and hasattr(ops, stem))
 
 
+def _is_copy(node: Node, old: Node, same: Mapping[Value, Value]) -> bool:
+    """Whether the node is the source's op on the source's tensors, with constants of the same types."""
+    is_lookup = isinstance(node.op, ops.TensorGather | ops.EmbeddingLookup)
+
+    def matches(x: Value | None, other: Value | None) -> bool:
+        if x is None or other is None:
+            return x is other
+        if x.is_constant:
+            return other.is_constant and x.type == other.type
+        # Quantized weights are at most reordered to suit another operand.
+        return same.get(x) is other or x.is_variable or is_lookup or x.quant is not None
+
+    return node.op == old.op and len(node.inputs) == len(old.inputs) and all(map(matches, node.inputs, old.inputs))
+
+
+def _hold_the_same(a: Array, b: Array) -> bool:
+    return np.array_equal(a, b) or np.array_equal(np.sort(a, None), np.sort(b, None))
+
+
 class LayerCheck:
     """Watches a run of the converted graph, given the source's tensors from the same call."""
 
     def __init__(self, source: Graph, converted: Graph, tolerance: float | None) -> None:
         self.pairs, self.tolerance = twins(source, converted), tolerance
         self.wanted = {twin.value for twin in self.pairs.values()}
-        self.precisions = _precisions(source, self.wanted) | _precisions(converted, self.pairs)
+        self.precisions = _precisions(source) | _precisions(converted)
         self.expected: Mapping[Value, Array] = {}
         self.compared: set[Value] = set()
         self.parting: Parting | None = None
@@ -117,25 +136,16 @@ class LayerCheck:
         `ends` gives the source's input for each of the converted graph's.
         """
         same = {value: twin.value for value, twin in self.pairs.items() if not twin.orders} | dict(ends)
-        for value in self.pairs:
-            node, twin = value.node, same.get(value, value).node
-            if self.parting or not node or not twin or twin is node or len(node.inputs) != len(twin.inputs):
+        for value, twin in same.items():
+            if self.parting or not (value.node and twin.node and _is_copy(value.node, twin.node, same)):
                 continue
-            operands = [(x, old) for x, old in zip(node.inputs, twin.inputs) if x and old]
-            is_lookup = isinstance(node.op, ops.TensorGather | ops.EmbeddingLookup)
-            if node.op != twin.op or not all(
-                x.type == old.type and old.is_constant
-                if x.is_constant
-                else same.get(x) is old or is_lookup or x.is_variable
-                for x, old in operands
-            ):
-                continue
-            for x, old in operands:
+            for x, old in zip(value.node.operands, twin.node.operands):
                 is_weight = x.is_constant and not x.encoded and (x.quant or x.dtype.is_float)
-                if is_weight and not self.parting and not np.array_equal(x.data, old.data):
+                if is_weight and not _hold_the_same(x.data, old.data):
                     tolerance = self.tolerance or Precision.FLOAT32.value
-                    if not (apart := difference(old.name, *comparable(old, old.data, x, x.data), tolerance)).ok:
-                        self.parting = Parting(apart, f"a weight of {node.op.name} {twin.outputs[0].name!r}")
+                    apart = difference(old.name or x.name, *comparable(old, old.data, x, x.data), tolerance)
+                    if not apart.ok:
+                        self.parting = Parting(apart, f"a weight of {value.node.op.name} {value.name!r}")
 
     def _layer(self, last: Node) -> str:
         """The ops since the last tensors that agreed, the latest first, with their weights."""

@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support.graphs import assert_close, interpret, model_of
+from support.graphs import assert_close, interpret, model_of, on_runtime
 from support.op_cases import CASES, cases_of, concrete_ops
 
 from lowerpy.ir import DType, Op, TensorType, Value, constant, ops, unknown
 from lowerpy.ir.op import Composite, as_list
-from lowerpy.ir.ops.refused import Refused
 
 # These mean nothing alone. test_interpreter.py runs them in whole models.
 ONLY_IN_MODELS = {ops.CallOnce, ops.VariableHandle, ops.ReadVariable, ops.AssignVariable, ops.Opaque}
-ONLY_IN_MODELS |= {Refused}
+ONLY_IN_MODELS |= {ops.Refused}
+# Runtimes take only a sparse constant here, and draw their own random numbers.
+WITHOUT_ORACLE = {ops.Densify, ops.RandomUniform, ops.RandomNormal}
 
 
 def for_each(kinds, examples):
@@ -127,3 +128,15 @@ def test_permuted_gives_the_transposed_result(kind, data):
 def test_expand_agrees_with_evaluate(kind, data):
     op, *operands = data.draw(cases_of(kind))
     assert_close(interpret(*built(op.expand, operands)), interpret(*built(op.results, operands)), 1e-5)
+
+
+@for_each(set(CASES) - WITHOUT_ORACLE, examples=5)
+def test_evaluate_and_expand_agree_with_litert(kind, data):
+    """An op that LiteRT has runs on its own kernel there, and any other as the converter spells it."""
+    op, *operands = data.draw(cases_of(kind))
+    model, arrays = built(op.results, operands)
+    expected = on_runtime("litert", model, arrays, optimize=False)
+    steps = int(kind is ops.Quantize)  # LiteRT multiplies by the inverse of the scale.
+    assert_close(interpret(model, arrays), expected, steps=steps)
+    if kind.expand is not Op.expand:
+        assert_close(interpret(*built(op.expand, operands)), expected)
