@@ -20,7 +20,7 @@ Graph
     fields              fields of the SubGraph table that are written as they are
 Model
     metadata_buffer     the unnamed metadata of older files
-    plain_outputs       set for onert, which fails on an output that is marked as dynamic
+    plain_outputs       set for onert, which fails where an output or a subgraph's input is marked as dynamic
 """
 
 from functools import cached_property

@@ -5,7 +5,7 @@ from typing import Any
 
 from lowerpy.errors import Unsupported
 from lowerpy.formats.rows import RESULT, Attribute, Operator, Row
-from lowerpy.ir import Activation, DType, Node, Op, ops
+from lowerpy.ir import Activation, DType, Node, Op, Value, ops
 from lowerpy.ir.dims import may_equal
 from lowerpy.ir.op import normalize_axes, normalize_axis
 from lowerpy.ir.ops import ReduceFunc
@@ -108,16 +108,20 @@ def _on_last_axis(node: Any) -> bool:
     return bool(node.op.axis == node.inputs[0].rank - 1)
 
 
+def _alike(a: Value, b: Value) -> bool:
+    """Whether the two have one shape, as far as is known, with no sign that either is meant to broadcast."""
+    pairs = zip(a.type.shape or (), b.type.shape or ())
+    return a.type.shape_may_equal(b.type.shape) and all((m == 1) == (n == 1) for m, n in pairs)
+
+
 def _adds_alike(node: Node) -> bool:
-    """ADD_N does not broadcast."""
-    return len(node.inputs) > 1 and all(x.type.may_equal(node.output.type) for x in node.inputs)
+    return len(node.inputs) > 1 and all(_alike(x, node.inputs[0]) for x in node.inputs)
 
 
 def _selects_alike(node: Node) -> bool:
     """SELECT takes a vector of conditions to run along the first axis, not the last."""
     condition, a, b = node.inputs
-    alike = not condition.rank or a.type.shape_may_equal(condition.shape)
-    return bool(alike and a.type.shape_may_equal(b.shape))
+    return _alike(a, b) and (not condition.rank or (condition.rank == a.rank and _alike(condition, a)))
 
 
 def _has(position: int, present: bool = True) -> Callable[[Node], bool]:
@@ -258,7 +262,7 @@ ROWS = [
     Row("SLICE", ops.TensorSlice, "Slice"),
     Row("STRIDED_SLICE", ops.TensorStridedSlice, "StridedSlice", *MASKS),
     Row("PAD", ops.TensorConstantPad, "Pad", when=_has(2, False)),
-    Row("PADV2", ops.TensorConstantPad, "PadV2"),
+    Row("PADV2", ops.TensorConstantPad, "PadV2", when=_has(2)),
     Row("MIRROR_PAD", ops.TensorMirrorPad, "MirrorPad",
         named("mode", "mode", {"REFLECT": "reflect", "SYMMETRIC": "symmetric"})),
     Row("REVERSE_V2", ops.TensorReverse, "ReverseV2", AXES),
@@ -275,6 +279,8 @@ ROWS = [
     Row("TOPK_V2", ops.TensorTopK, "TopKV2"),
     Row("WHERE", ops.TensorNonZero, "Where"),
 
+    Row("RANDOM_STANDARD_NORMAL", ops.RandomNormal, "Random", *same("seed", "seed2")),
+    Row("RANDOM_UNIFORM", ops.RandomUniform, "Random", *same("seed", "seed2")),
     Row("SVDF", ops.SVDF, "SVDF", ACTIVATION, *same("rank")),
     Row("UNIDIRECTIONAL_SEQUENCE_LSTM", ops.SequenceLSTM, "UnidirectionalSequenceLSTM", ACTIVATION,
         *same("time_major", "cell_clip"), Attribute("projection_clip", "proj_clip"), slots=24),

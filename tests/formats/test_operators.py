@@ -12,12 +12,13 @@ from lowerpy.errors import Unsupported
 from lowerpy.formats.operators import BY_BUILTIN, ROWS
 from lowerpy.formats.schema import schema_of
 from lowerpy.importers.tflite import read
-from lowerpy.ir import DType, Origin, Value, ops
+from lowerpy.ir import DType, Origin, Value, build, ops
 from lowerpy.passes import targets
 
 CIRCLE_ONLY = {"INSTANCE_NORM", "RMS_NORM", "ROPE"}
 # These mean nothing alone, so the reader's tests run them in whole models.
 IN_WHOLE_MODELS = {"ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE", "DENSIFY"}
+RANDOM = {"RANDOM_UNIFORM": (0.5, 12**-0.5), "RANDOM_STANDARD_NORMAL": (0, 1)}
 
 
 def test_rows_name_only_what_the_schema_has():
@@ -26,7 +27,7 @@ def test_rows_name_only_what_the_schema_has():
         assert row.builtin in schema.enums["BuiltinOperator"]
         assert row.fields <= set(schema.fields(row.table) if row.table else ())
     assert {row.builtin for row in ROWS} - set(schema_of("tflite").enums["BuiltinOperator"]) == CIRCLE_ONLY
-    assert {row.builtin for row in ROWS if row.op not in CASES} <= IN_WHOLE_MODELS
+    assert {row.builtin for row in ROWS if row.op not in CASES} <= IN_WHOLE_MODELS | set(RANDOM)
 
 
 def drawn(row, data):
@@ -43,7 +44,7 @@ def drawn(row, data):
         model = model_of(inputs.values(), node.outputs)
         runs = (
             row.builtin in CIRCLE_ONLY
-            or isinstance(op, ops.Reduce | ops.Elementwise)
+            or isinstance(op, ops.Reduce | ops.Elementwise | ops.Call)
             or targets.get("litert").supports(node)
         )
         try:
@@ -54,7 +55,7 @@ def drawn(row, data):
     return assume(False)
 
 
-@pytest.mark.parametrize("builtin", sorted(set(BY_BUILTIN) - IN_WHOLE_MODELS))
+@pytest.mark.parametrize("builtin", sorted(set(BY_BUILTIN) - IN_WHOLE_MODELS - set(RANDOM)))
 @settings(max_examples=5, derandomize=True, deadline=None, suppress_health_check=HealthCheck, phases=["generate"])
 @given(data=st.data())
 def test_row_agrees_with_litert(builtin, data):
@@ -65,6 +66,16 @@ def test_row_agrees_with_litert(builtin, data):
     assert_close(interpret(back, arrays), expected, 1e-6)
     if builtin not in CIRCLE_ONLY:
         assert_close(run_file(written(model), arrays), expected)
+
+
+@pytest.mark.parametrize("builtin", RANDOM)
+def test_random_row_draws_its_distribution_from_its_seeds(builtin):
+    op = BY_BUILTIN[builtin].op(2**40, 7)
+    content = written(model_of([], [op(build.ints([100, 100]))]))
+    (first,), (second,) = run_file(content, []), run_file(content, [])
+    assert (first.mean(), first.std()) == pytest.approx(RANDOM[builtin], abs=0.03)
+    assert (first == second).all()
+    assert read(content).main.nodes[0].op == op
 
 
 @pytest.mark.parametrize(

@@ -74,17 +74,18 @@ class _Writer:
         self.entries = set(model.graphs)
         self.loop_bodies = {node.op.body for node in model.all_nodes() if isinstance(node.op, ops.While)}
 
-    def outputs_to_copy(self, graph: Graph) -> list[int]:
+    def outputs_to_copy(self, graph: Graph) -> set[int]:
         """The outputs that need a tensor of their own: for their name, or so that an operator writes them."""
-        positions, seen = [], set()
+        positions, names = set(), {x: x.name for x in graph.inputs}
         for position, (y, name) in enumerate(zip(graph.outputs, graph.output_names)):
-            if y.node is None or y in seen:
-                is_handed_on = graph in self.loop_bodies and graph.inputs[position : position + 1] == [y]
-                keeps_name = name == y.name or (y in seen and name == graph.output_names[graph.outputs.index(y)])
-                was_so = "index" in graph.extra or (graph in self.entries and not y.is_constant and name)
-                if not (is_handed_on or (keeps_name and was_so)):
-                    positions.append(position)
-            seen.add(y)
+            if y.node and y not in names:
+                names[y] = name
+                continue
+            is_handed_on = graph in self.loop_bodies and graph.inputs[position : position + 1] == [y]
+            # Runtimes cope with what a file had before, and with an entry point that names a tensor twice.
+            is_safe = "index" in graph.extra or (graph in self.entries and not y.is_constant and name)
+            if not (is_handed_on or (is_safe and name == names.get(y, y.name))):
+                positions.add(position)
         return positions
 
     def subgraph(self, graph: Graph) -> Table:
@@ -109,11 +110,12 @@ class _Writer:
             "tensors": tensors.named_tables(),
             **graph.extra.get("fields", {}),
         }
-        if self.model.extra.get("plain_outputs") and graph is self.model.main:
-            for y in (tensors.tables[index] for index in set(table["outputs"]) - set(inputs)):
+        if self.model.extra.get("plain_outputs"):
+            ends = set(table["outputs"])
+            for index in ends - set(inputs) if graph in self.entries else ends | set(inputs):
                 # Without `has_rank`, our own reader does not take the placeholders for sizes.
-                if y.pop("shape_signature", None):
-                    y["has_rank"] = False
+                if tensors.tables[index].pop("shape_signature", None):
+                    tensors.tables[index]["has_rank"] = False
         self.written.append(metadata.Written(graph, nodes, tensors.values, tensors.tables))
         return table
 

@@ -4,61 +4,37 @@ The graph is left as it is. A respelled node is a new one, whose results are the
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from lowerpy.errors import LowerpyError, NotKnown, Unsupported
+from lowerpy.formats.operators import row_for
 from lowerpy.ir import DType, Graph, Node, Op, Value, build, ops
 from lowerpy.ir.graph import nodes_behind
 
 
-def respelled(graph: Graph, copied: Sequence[int]) -> tuple[list[Node], list[Value]]:
+def respelled(graph: Graph, copied: Container[int]) -> tuple[list[Node], list[Value]]:
     """The nodes to write, and the outputs, of which those at the positions `copied` become copies."""
     uses = Counter([x for node in graph.nodes for x in node.inputs] + graph.outputs)
-    written: dict[Node, Node] = {}
-
-    def add(node: Node, spelling: Node) -> None:
-        if spelling is not node:
-            written.update((helper, helper) for helper in nodes_behind(spelling.inputs, written))
-        written[node] = spelling
-
-    def absorbed(x: Value) -> Any:
-        """How the node that makes `x` is spelled, if only one node needs `x`."""
-        return written.get(x.node) if x.node and uses[x] == 1 else None
-
-    merged = set()
-    for node in graph.nodes:
+    outputs = [_copy_of(y).output if position in copied else y for position, y in enumerate(graph.outputs)]
+    copies = {y.node: None for y, original in zip(outputs, graph.outputs) if y.node and y is not original}
+    spellings: dict[Node, Node] = {}
+    for node in [*graph.nodes, *copies]:
+        first = node.inputs[0] if node.inputs else None
+        before = spellings.get(first.node) if first and uses[first] == 1 and node not in copies else None
         try:
-            if isinstance(node.op, ops.Reshaping) and (
-                reduction := _dropping_axes(node, absorbed(node.inputs[0]))
-            ):
-                merged.add(node.inputs[0].node)
-                add(node, reduction)
-            elif isinstance(node.op, ops.TensorReinterpret) and _moved_by(
-                node, before := absorbed(node.inputs[0])
-            ):
-                merged.add(node.inputs[0].node)
-                add(node, _standing_for(node, before.op, before.inputs))
-            elif node.origin and node.origin.operator == "ADD_N" and _is_plain_sum(node):
-                first, last = node.inputs
-                before = absorbed(first)
-                is_link = before and isinstance(before.op, ops.Elementwise) and before.origin is node.origin
-                terms = before.inputs if is_link else [first]
-                merged.add(first.node if is_link else None)
-                add(node, _standing_for(node, ops.Elementwise("add"), [*terms, last]))
+            if first and before and (spelling := _together(before, node)):
+                del spellings[first.node]
             else:
-                add(node, _alone(node))
+                spelling = _alone(node)
+                # A respelling or a copy may compute a shape.
+                if added := [x for x in spelling.inputs if x not in uses]:
+                    spellings.update((helper, helper) for helper in nodes_behind(added, spellings))
         except LowerpyError as error:
             error.within(node)
             raise
-
-    outputs = list(graph.outputs)
-    for position in copied:
-        y = outputs[position]
-        copy = Node(ops.TensorReshape(), [y, _own_shape(y)], [y.type])
-        written.update((helper, helper) for helper in nodes_behind(copy.outputs, written))
-        outputs[position] = copy.output
-    return [spelling for node, spelling in written.items() if node not in merged], outputs
+        spellings[node] = spelling
+    return list(spellings.values()), outputs
 
 
 def _standing_for(node: Node, op: Op, inputs: Sequence[Value | None], source: Node | None = None) -> Node:
@@ -67,38 +43,48 @@ def _standing_for(node: Node, op: Op, inputs: Sequence[Value | None], source: No
     return twin
 
 
-def _own_shape(x: Value) -> Value:
+def _copy_of(x: Value) -> Node:
+    """A RESHAPE, which copies the stored elements whatever their scale."""
     shape = x.type.shape
     if shape is None or sum(not isinstance(size, int) for size in shape) > (0 not in shape):
-        return ops.TensorShape()(x)
-    return build.ints([size if isinstance(size, int) else -1 for size in shape])
-
-
-def _dropping_axes(node: Node, before: Node | None) -> Node | None:
-    """squeeze(reduce(x, axes), axes)  ->  one reduction, unless the source had the two."""
-    if not (before and isinstance(before.op, ops.Reduce) and before.op.keep_dims):
-        return None
-    origin, kept, y = node.origin, before.output.type, node.output.type
-    if kept.shape is None or (origin and origin is not before.origin and "version" in origin.extra):
-        return None
-    dropped = kept.with_shape(size for axis, size in enumerate(kept.shape) if axis not in before.op.axes)
-    if isinstance(node.op, ops.TensorSqueeze):
-        is_same = node.op.axes == before.op.axes and y.quant == kept.quant
+        sizes = ops.TensorShape()(x)
     else:
-        is_same = y == dropped
-    return _standing_for(node, before.op.replace(keep_dims=False), before.inputs, before) if is_same else None
+        sizes = build.ints([size if isinstance(size, int) else -1 for size in shape])
+    return Node(ops.TensorReshape(), [x, sizes], [x.type])
 
 
-def _moved_by(node: Node, before: Node | None) -> bool:
-    """Whether the two were one operator, which moved stored integers to a tensor of another scale."""
-    is_one = before and node.origin and before.origin is node.origin and "version" in node.origin.extra
-    return bool(is_one and before and before.op.moves == slice(1) and len(before.outputs) == 1)
+def _together(before: Node, node: Node) -> Node | None:
+    """One operator for `node` and the one whose result only it reads, if there is such an operator."""
+    op, origin = node.op, node.origin
+    is_from_file = bool(origin and "version" in origin.extra)
+    were_one = is_from_file and origin is before.origin
+    if isinstance(op, ops.Reshaping) and (were_one or not is_from_file) and _drops_reduced_axes(before, node):
+        return _standing_for(node, before.op.replace(keep_dims=False), before.inputs, before)
+    if were_one and isinstance(op, ops.TensorReinterpret) and before.op.moves == slice(1):
+        return _standing_for(node, before.op, before.inputs) if len(before.outputs) == 1 else None
+    if were_one and isinstance(before.op, ops.Elementwise) and _as_sum(node):
+        return _standing_for(node, before.op, [*before.inputs, node.inputs[1]])
+    return None
 
 
-def _is_plain_sum(node: Node) -> bool:
-    if node.op != ops.EltwiseAdd() or node.output.dtype not in (DType.FLOAT32, DType.INT32):
+def _drops_reduced_axes(before: Node, node: Node) -> bool:
+    reduction = before.op
+    if not (isinstance(reduction, ops.Reduce) and reduction.keep_dims):
         return False
-    return all(x.type.may_equal(node.output.type) for x in node.inputs)
+    kept, y = before.output.type, node.output.type
+    if isinstance(node.op, ops.TensorSqueeze):
+        return node.op.axes == reduction.axes and y.quant == kept.quant
+    sizes = (size for axis, size in enumerate(kept.shape or ()) if axis not in reduction.axes)
+    return kept.shape is not None and y == kept.with_shape(sizes)
+
+
+def _as_sum(node: Node) -> Node | None:
+    """A link of the chain that an ADD_N was lowered to, as an ADD_N again."""
+    is_link = node.origin and node.origin.operator == "ADD_N" and node.op == ops.EltwiseAdd()
+    if not is_link or node.output.dtype not in (DType.FLOAT32, DType.INT32):
+        return None
+    total = _standing_for(node, ops.Elementwise("add"), node.inputs)
+    return total if row_for(total) else None
 
 
 def _alone(node: Node) -> Node:
@@ -107,37 +93,36 @@ def _alone(node: Node) -> Node:
         return _standing_for(node, ops.Reduce(op.func, op.axes, True), inputs)
     if isinstance(op, ops.ReduceMean):
         return _standing_for(node, ops.Reduce(ops.ReduceFunc.MEAN, op.axes, op.keep_dims), inputs)
-    if isinstance(op, ops.TensorReinterpret):
-        # RESHAPE copies the stored integers, whatever their scale.
-        return _standing_for(node, ops.TensorReshape(), [inputs[0], _own_shape(inputs[0])])
+    if isinstance(op, ops.TensorReinterpret) or (isinstance(op, ops.TensorSqueeze) and not row_for(node)):
+        return _standing_for(node, ops.TensorReshape(), _copy_of(inputs[0]).inputs)
     if isinstance(op, ops.TensorReshape) and inputs[1].dtype is not DType.INT32:
         shape = build.ints(inputs[1].data) if inputs[1].is_constant else build.cast(inputs[1], DType.INT32)
         return _standing_for(node, op, [inputs[0], shape])
-    if isinstance(op, ops.TransposedConvolution) and (inputs[3] is None or not isinstance(op.padding, str)):
+    if isinstance(op, ops.TransposedConvolution):
         x, w, bias, shape = inputs
         shape = shape or build.sizes(node.output.shape, x)
-        return _standing_for(node, op.replace(padding=padding_word(node)), [x, w, bias, shape])
+        return _standing_for(node, op.replace(padding=_padding_word(node)), [x, w, bias, shape])
     if isinstance(op, ops.Windowed) and not isinstance(op.padding, str):
-        return _standing_for(node, op.replace(padding=padding_word(node)), inputs)
-    return node
+        return _standing_for(node, op.replace(padding=_padding_word(node)), inputs)
+    return _as_sum(node) or node
 
 
-def padding_word(node: Node) -> str:
-    """ "valid" or "same", whichever says what the node's padding says."""
+def _padding_word(node: Node) -> str:
+    """Whichever of "valid" and "same" says what the node's padding says."""
     op: Any = node.op
     if isinstance(op.padding, str):
         return op.padding
     x, y = node.inputs[0], node.output
     window = op.window if isinstance(op, ops.Pool2D) else op.window(node.inputs[1].shape)
-    is_transposed = isinstance(op, ops.TransposedConvolution)
     for word in ("valid", "same"):
-        spelled = op.replace(padding=word)
+        worded = op.replace(padding=word)
         try:
-            if is_transposed:
-                starts = [before for before, _ in spelled.pads(y.shape[1:-1], window)]
-                is_same = starts == [before for before, _ in op.padding] and _inverts(spelled, x, y, window)
+            if isinstance(op, ops.TransposedConvolution):
+                # The result's shape says where it ends, so only the starts have to agree.
+                starts = [[start for start, _ in each.pads(y.shape[1:-1], window)] for each in (op, worded)]
+                is_same = starts[0] == starts[1] and _leads_back(worded, x, y, window)
             else:
-                is_same = spelled.pads(x.shape[1:-1], window) == op.padding
+                is_same = worded.pads(x.shape[1:-1], window) == op.padding
         except NotKnown:
             continue
         if is_same:
@@ -145,7 +130,7 @@ def padding_word(node: Node) -> str:
     raise Unsupported(f"the padding {op.padding} is neither SAME nor VALID")
 
 
-def _inverts(op: Any, x: Value, y: Value, window: Any) -> bool:
+def _leads_back(op: Any, x: Value, y: Value, window: Any) -> bool:
     """Whether a convolution takes y's shape back to x's, which is how runtimes work out the padding."""
     try:
         return bool(op.slid(y, window, x.shape[-1]).shape == x.shape)

@@ -8,6 +8,7 @@ from lowerpy.formats.operators import BY_BUILTIN
 from lowerpy.formats.rows import KERNEL_OPTIONS, Operator, Row, refers_to_subgraphs
 from lowerpy.formats.schema import Schema
 from lowerpy.ir import DType, Graph, Node, TensorType, Value, build, ops
+from lowerpy.ir.op import require
 
 # Inference trusts its operands to be of the kind that the op names. A file's need not be.
 _MISFITS = (LowerpyError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
@@ -16,9 +17,17 @@ _MISFITS = (LowerpyError, ValueError, LookupError, TypeError, AttributeError, Ar
 def modelled(operator: Operator, declared: Sequence[Value], schema: Schema) -> list[Node]:
     """Nodes with inferred shapes and declared element types, or none if the IR has no op for this form."""
     row = BY_BUILTIN.get(operator.builtin)
-    if row is None or any(x and "unreadable" in x.extra for x in (*operator.inputs, *declared)):
+    if row is None:
         return []
+    for x in (*operator.inputs, *declared):
+        if x and "unwritten" in x.extra:
+            # Old files do not mark a recurrent layer's state as a variable.
+            require(issubclass(row.op, ops.Stateful), f"it reads {x}, which has no data and which nothing writes")
+        if x and ("unwritten" in x.extra or "unreadable" in x.extra):
+            return []
     if row.table and operator.table != row.table:
+        if any(map(refers_to_subgraphs, row.fields)):
+            return []
         # Runtimes take the options of another operator, or none, for defaults.
         operator = operator._replace(options=schema.defaults(row.table))
     elif row.table and _has_unknown_options(operator, row, schema):
@@ -27,6 +36,9 @@ def modelled(operator: Operator, declared: Sequence[Value], schema: Schema) -> l
         if row.op is ops.TensorReshape:
             operator = _with_shape_operand(operator)
         op, operands = row.read(operator, [y.type for y in declared])
+        # Inference would make as many results as the option asks for.
+        if getattr(op, "count", len(declared)) != len(declared):
+            return []
         is_quantized = any(x and x.type.quant for x in (*operands, *declared))
         # Of the operators that move elements, only a concatenation rescales them.
         only_moves = op.moves.start is None and op.moves.stop == 1

@@ -26,14 +26,13 @@ def execution_order(subgraph: Table) -> Sequence[int]:
     done, entered = {-1}, set()
     pending = list(reversed(range(len(operators))))
     while pending:
-        position = pending[-1]
+        if (position := pending[-1]) in done:
+            pending.pop()
+            continue
         early = [x for x in operators[position].get("inputs", ()) if writers.get(x, -1) not in done]
         if not early:
-            pending.pop()
-            if position not in done:
-                done.add(position)
-                order.append(position)
-            continue
+            done.add(position)
+            order.append(position)
         entered.add(position)
         for index in reversed(early):
             if tensors[index]["is_variable"]:

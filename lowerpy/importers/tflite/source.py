@@ -34,6 +34,8 @@ class Source:
             self.bytes_at(buffer["offset"], buffer["size"], buffer.get("data"))
             for buffer in self.model.get("buffers", [{"offset": 0, "size": 0}])
         ]
+        # A writer that knows of `has_rank` means something by its absence. For others, [] may be a scalar.
+        self.marks_ranks = any(x["has_rank"] for graph in self.subgraphs for x in graph.get("tensors", ()))
         self.codes = [(self._builtin(code), code) for code in self.model.get("operator_codes", [])]
 
     def bytes_at(self, offset: int, size: int, inside: Array | None) -> Array:

@@ -25,8 +25,6 @@ class Tensors:
     def __init__(self, source: Source, tables: Sequence[Table], plan: Sequence[int]) -> None:
         self.source, self.tables, self.plan = source, tables, plan
         self.values: dict[int, Value] = {}
-        # A writer that knows of `has_rank` means something by its absence. For others, [] may be either.
-        self.marks_ranks = any(table["has_rank"] for table in tables)
 
     def operand(self, index: int) -> Value:
         """The value so far, or else a constant, a variable or scratch space."""
@@ -34,8 +32,18 @@ class Tensors:
 
     def input(self, index: int) -> Value:
         value = self.values.get(index) or self._read(index, may_be_constant=False)
-        if value.type.shape is None and not self.marks_ranks:
+        if value.type.shape is None and not self.source.marks_ranks:
             value.type = value.type.with_shape(())
+        return value
+
+    def parameter(self, index: int, argument: Value | None) -> Value:
+        """An input of a graph. A runtime gives it the shape of its `argument`, whatever the file declares."""
+        value = self.input(index)
+        if argument and value.type.shape and self.source.marks_ranks and not self.is_sure(index):
+            value.type = value.type.with_shape(unknown() if size == 1 else size for size in value.shape)
+        if argument and not value.type.shape_may_equal(argument.type.shape):
+            value.type = value.type.joined(argument.type)
+        self.settle(index, value)
         return value
 
     def declared(self, index: int) -> Value:
@@ -48,12 +56,11 @@ class Tensors:
     def settle(self, index: int, value: Value) -> None:
         """Make `value` the tensor, remembering the file's shape where it says something else."""
         table, shape = self.tables[index], spelled(value.type.shape)
-        fields = {"shape": table.get("shape", ())}
+        fields = {"shape": table.get("shape", ()), "has_rank": table["has_rank"]}
         if table.get("shape_signature"):
             fields["shape_signature"] = table["shape_signature"]
-        if fields["shape"] != shape or len(fields) > 1:
-            has_rank = table["has_rank"] or bool(fields["shape"])
-            value.extra = {**value.extra, "declared": (shape, fields | {"has_rank": has_rank})}
+        if fields["shape"] != shape or "shape_signature" in fields:
+            value.extra = {**value.extra, "declared": (shape, fields)}
         self.values[index] = value
 
     def is_sure(self, index: int) -> bool:
@@ -108,8 +115,8 @@ class Tensors:
         if "details" in table:
             kind, details = table["details"]
             details = details | {f: self._scales(details[f]) for f in _TENSORS_IN_DETAILS if f in details}
-            if kind == "BlockwiseQuantization" and not details.get("block_shape") and shape:
-                quant = _blockwise(details, tensor["shape"])
+            if quant := _blockwise(kind, details, tensor.get("shape", ())):
+                carried = {field: value for field, value in table.items() if field != "details"}
             else:
                 carried, extra["unreadable"] = table | {"details": (kind, details)}, True
         elif len(scale) and dtype.is_integer and (scale[0] or scale.any()):
@@ -170,10 +177,12 @@ def _affine(scale: Array, zero_point: Any, axis: int, shape: Shape | None) -> Qu
     return Quantization(scale, zero_point if len(zero_point) else 0, axis if len(scale) > 1 else 0)
 
 
-def _blockwise(details: Table, shape: tuple[int, ...]) -> Quantization:
+def _blockwise(kind: str, details: Table, shape: tuple[int, ...]) -> Quantization | None:
+    """The quantization, if it is plainly in blocks along the last axis."""
+    if kind != "BlockwiseQuantization" or details.get("block_shape") or not shape:
+        return None
     require(details["scales"] and details["block_size"] > 0, "it has blocks, but no scales or no block size")
     quant = StoredBlocks(details["scales"], details["zero_points"], shape, details["block_size"])
-    for tensor in filter(None, quant.tensors):
-        fits = tensor.is_constant and tensor.dtype in storage.PLAIN | storage.PACKED | {DType.BFLOAT16}
-        require(fits and tensor.size == math.prod(quant.blocks), f"{tensor} does not fit its blocks")
-    return quant
+    shapes = quant.blocks, (math.prod(quant.blocks),)
+    tensors = filter(None, quant.tensors)
+    return quant if all(x.is_constant and x.dtype.bits and x.shape in shapes for x in tensors) else None

@@ -132,6 +132,18 @@ def test_placeholders_of_plain_outputs_are_not_read_as_sizes():
     assert not read(written(model, "circle")).main.outputs[0].type.is_static
 
 
+def test_loop_that_grows_a_value():
+    def variables(length):
+        return [tensor(DType.INT32, 1), f32(length, 2)]
+
+    (n, rows), tested, outer = variables(None), variables(None), variables(1)
+    body = Graph([n, rows], [n - 1, build.concat([rows, rows + 1], 0)])
+    condition = Graph(tested, [ops.EltwiseGreater()(tested[0], build.ints([0]))])
+    model = model_of(outer, ops.While(condition, body).results(*outer))
+    on_both(model)
+    assert repr(read(written(model, "circle")).main.outputs[1].type) == "f32[?,2]"
+
+
 def test_loop_that_swaps_repeats_and_resets_its_values():
     def variables():
         return [tensor(DType.INT32, 1), f32(2), f32(2), f32(2), f32(2), f32(2)]

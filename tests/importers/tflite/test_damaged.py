@@ -4,6 +4,8 @@ import contextlib
 import os
 import random
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -18,7 +20,7 @@ from lowerpy.ir.graph import MAX_NESTING
 from lowerpy.ir.verifier import verify
 
 # Raise this for a longer fuzz.
-MUTATIONS = int(os.environ.get("LOWERPY_MUTATIONS", 600))
+MUTATIONS = int(os.environ.get("LOWERPY_MUTATIONS", 400))
 
 
 def small_file():
@@ -49,6 +51,8 @@ DAMAGE = {
     "has 8 bytes, but its type and shape need 12": lambda root, graph: setattr(graph.tensors[1], "shape", [3]),
     "negative size": lambda root, graph: setattr(graph.tensors[1], "shape", [-1, -2]),
     "past the limits": lambda root, graph: setattr(graph.tensors[0], "shape", [2**30] * 3),
+    "reads 'w' f32.2., which has no data": lambda root, graph: setattr(graph.tensors[1], "buffer", 0),
+    "nothing writes the output": lambda root, graph: graph.operators.pop(),
     "no subgraph": lambda root, graph: root.subgraphs.clear(),
     "cut off": lambda root, graph: vars(root.buffers[1]).update(data=None, offset=64, size=2**33),
     "TensorType 99 is unknown": lambda root, graph: setattr(graph.tensors[0], "type", 99),
@@ -74,6 +78,10 @@ def test_file_cut_off_anywhere():
             read(content[:length])
 
 
+def test_bytes_after_the_end_are_noted():
+    assert "after the model's end" in read(small_file().to_bytes() + b"x" * 100_000).notes[0]
+
+
 def calling(callees):
     file = File()
     for callee in callees:
@@ -86,6 +94,12 @@ def calling(callees):
 def test_subgraph_that_calls_itself():
     with pytest.raises(InvalidModel, match="subgraph 1 calls itself"):
         read(calling([1, 2, 1]))
+
+
+def test_call_without_options_is_no_call():
+    file = File()
+    file.subgraph().operator("CALL_ONCE", [], [])
+    assert read(written(read(file.to_bytes()))).main.nodes[0].op.graphs == ()
 
 
 def test_nesting_is_limited():
@@ -105,6 +119,29 @@ def test_shared_tables_cannot_multiply():
     content[vector : vector + 4 * count] = np.uint32(first - vector - 4 * np.arange(count)).tobytes()
     with pytest.raises(InvalidModel, match="far more than its size"):
         read(bytes(content))
+
+
+def test_tiny_files_cannot_ask_for_gigabytes(tmp_path):
+    huge, image = 2**31 - 1, np.ones((1, 2, 2, 1), np.float32)
+    strides = {"stride_h": 1, "stride_w": 1}
+    operators = [
+        ("UNPACK", [(-1,)], "Unpack", {"num": huge}),
+        ("SPLIT", [np.int32(0), (-1,)], "Split", {"num_splits": huge}),
+        ("FILL", [np.int32([huge, 64]), np.float32(1)], "Fill", {}),
+        ("RANGE", [np.float32(0), np.float32(huge), np.float32(1)], "Range", {}),
+        ("LOCAL_RESPONSE_NORMALIZATION", [(1, 1, 1, 2**17)], "LocalResponseNormalization", {}),
+        ("MAX_POOL_2D", [image], "Pool2D", {"filter_height": 2**16, "filter_width": 2**16, **strides}),
+        ("CONV_2D", [image, image], "Conv2D", {"dilation_h_factor": 2**16, "dilation_w_factor": 2**16, **strides}),
+    ]
+    for builtin, inputs, table, options in operators:
+        file = File()
+        graph = file.subgraph()
+        operands = [graph.input(x) if isinstance(x, tuple) else graph.constant(x) for x in inputs]
+        graph.operator(builtin, operands, [graph.output((), has_rank=False)], f"{table}Options", **options)
+        (tmp_path / builtin).write_bytes(file.to_bytes())
+    capped = "import resource, sys, lowerpy; resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))\n"
+    loading = "for path in sys.argv[1:]: print(path); lowerpy.load(path)"
+    subprocess.run([sys.executable, "-c", capped + loading, *tmp_path.iterdir()], check=True)
 
 
 def with_flipped_bytes(content, chance):

@@ -112,7 +112,7 @@ def test_old_placeholder_for_a_dynamic_size_is_not_believed(through_circle):
     mask = graph.input((5,), "BOOL", has_rank=False)
     graph.operator("WHERE", [mask], [graph.output((1, 1), "INT64", has_rank=False)])
     model, _ = through_circle(file)
-    assert repr(model.main.outputs[0].type) == "i64[?,1]"
+    assert [repr(each.main.outputs[0].type) for each in (model, read(written(model)))] == ["i64[?,1]"] * 2
 
 
 def test_dynamic_input_keeps_its_default_size(through_circle):
@@ -225,6 +225,14 @@ def test_blockwise_int4_weights(format):
     assert_close(interpret(model, arrays), expected, 0.02)  # LiteRT quantizes the input too.
     quantized = [t.quantization for t in unpacked(written(model, "circle")).subgraphs[0].tensors if t.quantization]
     assert [type(table.details).__name__ for table in quantized] == ["BlockwiseQuantizationT"]
+
+
+def test_blocks_along_another_axis_are_carried_but_not_read():
+    file = blockwise_file()
+    file.root.subgraphs[0].tensors[0].shape = [2, 4]
+    model = read(written(read(file.to_bytes()), "circle"))
+    assert op_names(model) == "FULLY_CONNECTED"
+    assert model.main.nodes[0].inputs[1].extra["quantization"]["details"][1]["scales"].shape == (2, 4)
 
 
 def test_resource_variables_keep_their_state(through_circle):
