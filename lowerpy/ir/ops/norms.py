@@ -1,7 +1,5 @@
 """Normalisations, and the rotary position embedding."""
 
-import numpy as np
-
 from lowerpy.ir import build, ops
 from lowerpy.ir.op import Activated, AlongAxes, Composite
 from lowerpy.ir.ops.reduction import ReduceFunc
@@ -60,9 +58,11 @@ class LocalResponseNorm(Composite):
     beta: float
 
     def expand(self, x: Value) -> Value:
-        channels = np.arange(build.static_size(x, -1))
-        band = constant(abs(channels[:, None] - channels) <= self.radius, x.dtype)
-        sums = ops.FullyConnected(keep_dims=True)(EltwiseSquare()(x), band)
+        channels = build.static_size(x, -1)
+        radius = min(self.radius, channels - 1)
+        columns = build.reshape(EltwiseSquare()(x), [-1, channels, 1, 1])
+        means = ops.AvgPool2D((2 * radius + 1, 1))(build.pad(columns, [(0, 0), (radius, radius), (0, 0), (0, 0)]))
+        sums = build.reshape(means, x.shape, x) * (2 * radius + 1)
         return x * ops.EltwisePow()(sums * self.alpha + self.bias, constant(-self.beta, x.dtype))
 
 

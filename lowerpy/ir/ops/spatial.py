@@ -11,7 +11,7 @@ from lowerpy.ir.kernels import windows
 from lowerpy.ir.op import Activated, require
 from lowerpy.ir.ops.shape import sizes_in
 from lowerpy.ir.types import Array, TensorType
-from lowerpy.ir.value import Value
+from lowerpy.ir.value import Node, Value
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 # "same" pads so that the result has ceil(size / stride) steps, with the odd cell at the end.
@@ -34,6 +34,9 @@ class Windowed(Activated, kw_only=True):
     stride: tuple[int, ...] = (1, 1)
     dilation: tuple[int, ...] = (1, 1)
     padding: Padding = "valid"
+
+    def fill_contents(self, node: Node) -> None:
+        """Shape arithmetic never needs this, and a huge window can make a small result costly."""
 
     def extents(self, window: Shape) -> list[Any]:
         """How far the window reaches along each axis."""
