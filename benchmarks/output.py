@@ -23,7 +23,9 @@ import numpy as np
 
 import lowerpy
 
-LEAST_ROUNDS = 5
+LEAST_ROUNDS = 3
+# Where its buffers happen to lie moves a small model's time by up to a fifth, so each is loaded several times.
+LOADS = 3
 
 
 def onnx2tf_command(program, model, inputs):
@@ -70,14 +72,19 @@ def count_operators(path, inputs):
 def latencies(paths, inputs, seconds):
     """The best CPU time of each file in milliseconds, over interleaved runs."""
     interpreters = [open_interpreter(path, inputs) for path in paths]
-    rounds, deadline = [], time.process_time() + seconds
-    while len(rounds) < LEAST_ROUNDS or time.process_time() < deadline:
-        rounds.append([])
-        for interpreter in interpreters:
+    best, rounds, deadline = [np.inf] * len(paths), 0, time.process_time() + seconds
+    while rounds < LEAST_ROUNDS or time.process_time() < deadline:
+        rounds += 1
+        # The first of a round finds colder caches, so they take turns.
+        for at in range(len(paths))[:: -1 if rounds % 2 else 1]:
             started = time.thread_time()
-            interpreter.invoke()
-            rounds[-1].append(time.thread_time() - started)
-    return (np.min(rounds, axis=0) * 1000).tolist()
+            interpreters[at].invoke()
+            best[at] = min(best[at], (time.thread_time() - started) * 1000)
+    return best
+
+
+def median_latencies(paths, inputs, seconds):
+    return np.median([latencies(paths, inputs, seconds / LOADS) for _ in range(LOADS)], axis=0).tolist()
 
 
 def isolated(function, *arguments):
@@ -99,7 +106,7 @@ def compare(source, inputs, theirs, seconds):
             ours.touch()
         counts = {path: isolated(count_operators, path, inputs) for path in (ours, theirs)}
         running = [path for path in counts if counts[path]]
-        times = dict(zip(running, isolated(latencies, running, inputs, seconds) if running else ()))
+        times = dict(zip(running, isolated(median_latencies, running, inputs, seconds) if running else ()))
         cells = [source.stem]
         cells += [" / ".join(str(pair[at]) if pair else "-" for pair in counts.values()) for at in (0, 1)]
         cells.append(" / ".join(f"{path.stat().st_size / 1e6:.2f}" for path in (ours, theirs, source)))

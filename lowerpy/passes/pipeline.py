@@ -19,6 +19,7 @@ OPTIMIZING = (
     layout.PASS,
     simplify.PASS,
     *fuse.PASSES,
+    layout.PERMUTE_WEIGHTS,
     *quantization.AFTER_FUSION,
     simplify.PASS,
     regroup.PASS,
@@ -47,7 +48,7 @@ def choose(
     default = PIPELINE if context.optimize else ()
     wanted = set(default if only is None else map(named, only))
     steps: Iterable[Pass] = PIPELINE
-    if model.format in ("tflite", "circle"):
+    if model.is_flatbuffer:
         # Their converter has been over them, and a second run of a pass would only cost time.
         steps = dict.fromkeys(PIPELINE)
     else:

@@ -160,7 +160,7 @@ def pad_whole_rows(op: Op, x: Value, amounts: Value, fill: Value | None, *, node
 
 def regroup(model: Model, context: Context) -> Counter[str]:
     # A TFLite source keeps its own layers, and other targets have kernels of their own.
-    if context.target.name != "litert" or model.format in ("tflite", "circle"):
+    if context.target.name != "litert" or model.is_flatbuffer:
         return Counter()
     widened = {found: (pixels, constant(found.widened(pixels))) for found, pixels in _choose_pixels(model).items()}
     return sum((_regroup_graph(graph, widened) for graph in model.all_graphs()), Counter())

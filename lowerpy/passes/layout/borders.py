@@ -1,9 +1,12 @@
-"""Transposes that the search leaves at a reshape, and that something else can take in."""
+"""Forms that would stop an axis order, respelled in forms that it crosses."""
 
-from lowerpy.ir import Node, Op, Value, build, dims, ops
+import itertools
+
+from lowerpy.ir import Node, Op, Value, build, ops
 from lowerpy.passes.layout.frames import frame_of, frame_order, tensor_order, without_units
 from lowerpy.passes.rules import rule
 from lowerpy.passes.simplify.reshapes import made_by, only_moves
+from lowerpy.passes.simplify.slices import SLICES, box_of
 
 
 @rule(ops.Reshaping, quantized=True)
@@ -22,41 +25,47 @@ def transpose_before_reshapes(op: Op, x: Value, *shape: Value, node: Node) -> Va
     return transposed if transposed.shape == node.output.shape else None
 
 
-@rule(ops.FullyConnected, ops.MatMul, quantized=True)
-def permute_dense_weights(
-    op: ops.FullyConnected | ops.MatMul, x: Value, w: Value, bias: Value | None = None, *, node: Node
-) -> tuple[Value, ...] | None:
-    """dense(flatten(transpose(x)), w)  ->  dense(flatten(x), w with its inputs in x's order)."""
-    stored = w.node.inputs[0] if w.node and isinstance(w.op, ops.Dequantize) else w
-    if not stored.is_constant or stored.encoded or w.rank != 2 or max(w.uses, stored.uses) > 1:
+@rule(ops.Standardize)
+def standardize_groups_in_place(op: ops.Standardize, x: Value) -> Value | None:
+    """Group norm on a reshape of x  ->  the same on x, with each group's mean taken from its channels' means."""
+    if not (before := made_by(x, ops.Reshaping)) or op.axes != tuple(range(2, x.rank)):
         return None
-    if isinstance(op, ops.MatMul) and op.transpose_a:
+    image = before.inputs[0]
+    if image.rank < 3 or x.rank < 3 or image.shape[0] != x.shape[0]:
         return None
-    axis = int(isinstance(op, ops.FullyConnected) or op.transpose_b)
-    if stored.quant and not stored.quant.per_tensor and (stored.quant.block or stored.quant.axis == axis):
+    channels, groups = build.static_size(image, 1), build.static_size(x, 1)
+    if not 0 < groups < channels or channels % groups:
         return None
 
-    between: list[Node] = []
-    while x.node and x.uses == 1 and isinstance(x.op, ops.Reshaping | ops.Unary | ops.Recode):
-        between.append(x.node)
-        x = x.node.inputs[0]
-    if not x.node or not isinstance(x.op, ops.TensorTranspose) or not x.size:
-        return None
-    if any(y.quant and not y.quant.per_tensor for y in (x, *(step.output for step in between))):
-        return None
-    perm, source = x.op.perm, x.node.inputs[0]
-    start = next((at for at, old in enumerate(perm) if at != old), 0)
-    block, inputs = dims.product(x.shape[start:]), w.static_shape[axis]
-    flattened = node.inputs[0].shape[-1] == inputs and any(isinstance(n.op, ops.Reshaping) for n in between)
-    if not flattened or not isinstance(block, int) or inputs % block or source.quant != x.quant:
-        return None
+    def mean(y: Value) -> Value:
+        each = build.reduce(ops.ReduceFunc.MEAN, y, range(2, y.rank))
+        grouped = build.reshape(each, [y.shape[0], groups, channels // groups])
+        return build.reshape(
+            build.broadcast(build.reduce(ops.ReduceFunc.MEAN, grouped, [2]), grouped.shape), each.shape
+        )
 
-    # The weights' inputs, split as the transposed axes are, take the inverse permutation.
-    shape = [*w.shape[:axis], inputs // block, *x.shape[start:], *w.shape[axis + 1 :]]
-    order = list(range(len(shape)))
-    order[axis + 1 : axis + 1 + x.rank - start] = [old - start + axis + 1 for old in build.inverse(perm)[start:]]
-    weights = build.reshape(build.transpose(build.reshape(stored, shape), order), w.shape)
-    for step in reversed(between):
-        reshapes = isinstance(step.op, ops.Reshaping)
-        source = build.reshape(source, step.output.shape) if reshapes else step.rebuilt(source)[0]
-    return node.rebuilt(source, weights if stored is w else ops.Dequantize()(weights), *node.inputs[2:])
+    centred = image - mean(image)
+    y = centred * ops.EltwiseRsqrt()(mean(ops.EltwiseSquare()(centred)) + op.epsilon)
+    return before.rebuilt(y, *before.inputs[1:])[0]
+
+
+@rule(ops.TensorConcat)
+def transpose_for_phases(op: ops.TensorConcat, *parts: Value, node: Node) -> Value | None:
+    """The four phases x[:, :, i::2, j::2] of an input image, joined as channels  ->  a part of its transpose."""
+    slices = [found for part in parts if (found := made_by(part, SLICES))]
+    if op.axis != 1 or not len(slices) == len(parts) == 4:
+        return None
+    x = slices[0].inputs[0]
+    if x.node or x.rank != 4 or any(found.inputs[0] is not x for found in slices):
+        return None
+    height, width = build.static_size(x, 2), build.static_size(x, 3)
+    for phase_axes, step in (((3, 5), 1), ((5, 3), -1)):
+        corners = (corner[::step] for corner in itertools.product((0, 1), repeat=2))
+        boxes = [{2: range(row, height, 2), 3: range(column, width, 2)} for row, column in corners]
+        if list(map(box_of, slices)) == boxes:
+            blocks = build.reshape(x, [*x.shape[:2], height // 2, 2, width // 2, 2])
+            return build.reshape(build.transpose(blocks, (0, *phase_axes, 1, 2, 4)), node.output.shape)
+    return None
+
+
+RULES = [transpose_before_reshapes, standardize_groups_in_place, transpose_for_phases]

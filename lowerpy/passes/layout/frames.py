@@ -14,6 +14,7 @@ from lowerpy.ir.op import Permutation
 Labels = tuple[int | None, ...]
 
 _DROP_OR_ADD_AN_AXIS = (ops.TensorArgReduce, ops.TensorUnstack, ops.TensorStack, ops.TensorGather)
+_DENSE = (ops.FullyConnected, ops.MatMul, ops.Conv2D)
 
 
 class Frame(NamedTuple):
@@ -61,7 +62,7 @@ def permuted_op(op: Op, order: Permutation) -> Op | None:
     """The op for a frame in `order`. The frame of a reshape is in its operands alone."""
     if isinstance(op, _DROP_OR_ADD_AN_AXIS):
         return op.replace(axis=order.index(op.axis))
-    return op if isinstance(op, ops.FullyConnected | ops.MatMul) else op.permuted(order)
+    return op if isinstance(op, _DENSE) else op.permuted(order)
 
 
 def frame_of(node: Node) -> Frame | None:
@@ -74,7 +75,7 @@ def frame_of(node: Node) -> Frame | None:
             return _reshape_frame(node.inputs[0], node.output)
         if isinstance(op, _DROP_OR_ADD_AN_AXIS):
             return _rank_changing_frame(node, op.axis)
-        if isinstance(op, ops.FullyConnected | ops.MatMul):
+        if isinstance(op, _DENSE):
             return _dense_frame(op, node)
         return _broadcasting_frame(node)
     except NotKnown:
@@ -107,12 +108,14 @@ def _rank_changing_frame(node: Node, axis: int) -> Frame | None:
     return Frame(len(axes), {0: axes}, [before + (axis,) * node.inputs[1].rank + after])
 
 
-def _dense_frame(op: ops.FullyConnected | ops.MatMul, node: Node) -> Frame | None:
+def _dense_frame(op: ops.FullyConnected | ops.MatMul | ops.Conv2D, node: Node) -> Frame | None:
     """Rows are multiplied one by one, so they may come in any order."""
     x, w = node.inputs[:2]
-    if w.rank != 2 or not (op.keep_dims if isinstance(op, ops.FullyConnected) else not op.transpose_a):
-        return None
-    return Frame(x.rank, {0: identity(x.rank)}, [identity(x.rank)], last=x.rank - 1)
+    if isinstance(op, ops.Conv2D):
+        by_rows = w.shape[1:3] == op.stride == (1, 1) and x.shape[:3] == node.output.shape[:3]
+    else:
+        by_rows = w.rank == 2 and (op.keep_dims if isinstance(op, ops.FullyConnected) else not op.transpose_a)
+    return Frame(x.rank, {0: identity(x.rank)}, [identity(x.rank)], last=x.rank - 1) if by_rows else None
 
 
 def _reshape_frame(x: Value, y: Value) -> Frame | None:

@@ -20,7 +20,7 @@ def turn_interface(model: Model, context: Context) -> Counter[str]:
     graph = model.main
     interface = [(x.name, x) for x in graph.inputs] + list(zip(graph.output_names, graph.outputs))
     if context.channels_last is True:
-        images = _images(graph, assume=model.format not in ("tflite", "circle"))
+        images = _images(graph, assume=not model.is_flatbuffer)
         chosen = [name for name, value in interface if value in images]
     else:
         chosen = [context.channels_last] if isinstance(context.channels_last, str) else [*context.channels_last]

@@ -115,16 +115,8 @@ class Layout:
             if isinstance(op, ops.TensorTranspose) and _can_be_viewed(node):
                 root, view = self.source(node.inputs[0])
                 self.views[node.output] = root, tuple(view[axis] for axis in op.perm)
-            elif isinstance(op, ops.TensorShape):
-                continue  # It reads a tensor in any order.
-            elif frame := frame_of(node):
-                site = self.sites[node] = Site(frame, position)
-                for at, x in enumerate(node.inputs):
-                    self._connect(x, site if at in frame.operands else None, frame.operands.get(at, ()))
-                for y, labels in zip(node.outputs, frame.results):
-                    self._connect(y, site, labels)
-            else:
-                ends = [self._connect(value) for value in node.inputs + node.outputs]
+            elif not isinstance(op, ops.TensorShape):  # That one reads a tensor in any order.
+                ends = self._connect_node(node, frame_of(node), position)
                 if isinstance(op, _SPATIAL):
                     self.spatial_ends += filter(None, (ends[0], ends[-1]))
         for y in graph.outputs:
@@ -133,6 +125,14 @@ class Layout:
     def source(self, value: Value) -> tuple[Value, Permutation]:
         """(root, view) such that the value is transpose(root, view)."""
         return self.views.get(value) or (value, identity(len(value.type.shape or ())))
+
+    def _connect_node(self, node: Node, frame: Frame | None, position: int) -> list[End | None]:
+        if frame is None:
+            return [self._connect(value) for value in node.inputs + node.outputs]
+        site = self.sites[node] = Site(frame, position)
+        labels = [*map(frame.operands.get, range(len(node.inputs))), *frame.results]
+        values = zip(node.inputs + node.outputs, labels)
+        return [self._connect(x) if own is None else self._connect(x, site, own) for x, own in values]
 
     def _connect(self, value: Value | None, site: Site | None = None, labels: Labels = ()) -> End | None:
         if value is None or not has_order(value):

@@ -14,12 +14,12 @@ EXCHANGING = [identities.drop_broadcast, slices.slice_for_gather, reshapes.sink_
 
 
 def simplify(model: Model, context: Context) -> Counter[str]:
-    rules = REMOVING if model.format in ("tflite", "circle") else REMOVING + EXCHANGING
+    rules = REMOVING if model.is_flatbuffer else REMOVING + EXCHANGING
     return sum((rewrite(graph, rules, context=context) for graph in model.all_graphs()), Counter())
 
 
 def simplify_sizes(model: Model, context: Context) -> Counter[str]:
-    graphs = () if model.format in ("tflite", "circle") else model.all_graphs()
+    graphs = () if model.is_flatbuffer else model.all_graphs()
     return sum(map(integers.recompute_sizes, graphs), Counter())
 
 

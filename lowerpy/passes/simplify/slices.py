@@ -5,13 +5,13 @@ from lowerpy.ir import Node, Op, Value, build, ops
 from lowerpy.passes.rules import rule
 from lowerpy.passes.simplify.reshapes import made_by, only_moves, plain_reshape
 
-_SLICES = (ops.TensorSlice, ops.TensorStridedSlice)
+SLICES = (ops.TensorSlice, ops.TensorStridedSlice)
 
 # The indices that a slice takes, for each axis that it does not take whole.
 Box = dict[int, range]
 
 
-def _box(node: Node) -> Box:
+def box_of(node: Node) -> Box:
     op, (x, *bounds) = node.op, node.inputs
     if isinstance(op, ops.TensorStridedSlice):
         index = op.index(*(vector.ints() for vector in bounds))
@@ -30,23 +30,23 @@ def _sliced(x: Value, box: Box) -> Value:
     return ops.TensorStridedSlice(whole, whole)(x, *map(build.ints, bounds))
 
 
-@rule(*_SLICES, quantized=True)
+@rule(*SLICES, quantized=True)
 def merge_slices(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None:
     """x[a:b][c:d]  ->  x[a + c : a + d]."""
-    if not (only_moves(node) and (before := made_by(x, _SLICES))):
+    if not (only_moves(node) and (before := made_by(x, SLICES))):
         return None
-    box = _box(before)
-    for axis, part in _box(node).items():
+    box = box_of(before)
+    for axis, part in box_of(node).items():
         box[axis] = box[axis][part.start : part.stop : part.step] if axis in box else part
     return _sliced(before.inputs[0], box)
 
 
-@rule(*_SLICES, quantized=True)
+@rule(*SLICES, quantized=True)
 def slice_one_part(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None:
     """concat(a, b)[within a]  ->  a[...]."""
     if not (only_moves(node) and isinstance(x.op, ops.TensorConcat) and x.node):
         return None
-    box, axis, offset = _box(node), x.op.axis, 0
+    box, axis, offset = box_of(node), x.op.axis, 0
     if not (taken := box.get(axis)):
         return None
     for part in x.node.inputs:

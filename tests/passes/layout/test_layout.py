@@ -4,12 +4,12 @@ from support.graphs import f32, model_of, op_names, rewritten, weights
 from support.random_graphs import channels_first
 
 from lowerpy.ir import DType, Quantization, build, constant, ops
-from lowerpy.passes import fold, layout, simplify
+from lowerpy.passes import fold, fuse, layout, simplify
 from lowerpy.passes.layout.search import MAX_OFFERS, MAX_ROUNDS, Site
 
 # Height, width and channels are all equal, so that a wrong axis shows in the values alone.
 N = 4
-PASSES = [layout.PASS, simplify.PASS, fold.REMOVE_DEAD_CODE]
+PASSES = [layout.PASS, simplify.PASS, fuse.MATMUL, layout.PERMUTE_WEIGHTS, fold.REMOVE_DEAD_CODE]
 SCALE = Quantization(0.05, 3)
 
 
@@ -41,6 +41,9 @@ BETWEEN = {
     "quantize pair": lambda x: ops.Dequantize()(ops.Quantize(DType.INT8, SCALE)(x)),
     "group norm": lambda x: build.reshape(
         ops.Standardize((2, 3, 4), 1e-3)(build.reshape(x, [x.shape[0], 2, 2, *x.shape[2:]])), x.shape
+    ),
+    "group norm of flattened groups": lambda x: build.reshape(
+        ops.Standardize((2,), 1e-3)(build.reshape(x, [x.shape[0], 2, 2 * N * N])), x.shape
     ),
     "tokens": lambda x: build.reshape(
         build.transpose(
@@ -74,9 +77,10 @@ def test_the_transpose_goes_where_the_tensor_is_smallest():
 
 
 def test_a_channel_shuffle_keeps_only_its_own_transpose():
-    x = f32(1, 6, N, N)
-    groups = build.reshape(conv(x, 6), [1, 2, 3, N, N])
-    assert transposes(x, conv(build.reshape(build.transpose(groups, [0, 2, 1, 3, 4]), x.shape))) == 3
+    x, pool = f32(1, 6, N, N), ops.MaxPool2D((2, 2), padding="same")
+    groups = build.reshape(channels_first(pool, x), [1, 2, 3, N, N])
+    y = channels_first(pool, build.reshape(build.transpose(groups, [0, 2, 1, 3, 4]), x.shape))
+    assert transposes(x, y) == 3
 
 
 def test_a_tensor_added_to_its_own_transpose():
@@ -138,6 +142,35 @@ def int8_weights(*shape, axis):
 def test_a_dense_layer_takes_in_the_transpose_before_a_flatten(dense, batch):
     x = f32(batch, N, N, N)
     assert transposes(x, dense(build.reshape(ops.ReLU()(conv(x)), [x.shape[0], N**3]))) == 1
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_shuffle_of_channels_goes_into_the_weights_on_either_side(first):
+    x = f32(1, 6, N, N)
+    y = ops.Tanh()(conv(x, 6) if first else channels_first(ops.MaxPool2D((2, 2), padding="same"), x))
+    y = build.reshape(build.transpose(build.reshape(y, [1, 2, 3, N, N]), [0, 2, 1, 3, 4]), x.shape)
+    assert transposes(x, channels_first(ops.MaxPool2D((2, 2)), y) if first else conv(y)) == 2
+
+
+def test_a_pointwise_convolution_takes_its_pixels_in_any_order():
+    x = f32(1, N, N, N)
+    y = channels_first(ops.Conv2D(), build.transpose(conv(x), [0, 1, 3, 2]), weights(N, 1, 1, N))
+    assert transposes(x, y) == 2
+
+
+@pytest.mark.parametrize(
+    ("corners", "sliced"),
+    [
+        ([(0, 0), (0, 1), (1, 0), (1, 1)], False),
+        ([(0, 0), (1, 0), (0, 1), (1, 1)], False),
+        ([(0, 0), (1, 1), (0, 1), (1, 0)], True),
+    ],
+)
+def test_the_phases_of_an_input_join_its_transpose(corners, sliced):
+    x = f32(1, N, N, N)
+    phases = [build.slice_axis(build.slice_axis(x, 2, i, None, 2), 3, j, None, 2) for i, j in corners]
+    names = rewritten([simplify.PASS, *PASSES], [x], [conv(build.concat(phases, 1))])
+    assert (names.count("TensorTranspose"), "Slice" in names) == (2, sliced)
 
 
 def test_weights_that_another_layer_shares_are_not_permuted():
