@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from lowerpy.ir import Array, DType, Node, Op, TensorType, Value, constant, dims, ops
 from lowerpy.ir.interpreter import evaluate_values
+from lowerpy.passes.fold import evaluate_ahead
 
 REARRANGING = (ops.Reshaping, ops.TensorTranspose)
 # Rules look no further back than this, which keeps a sweep linear.
@@ -92,5 +93,5 @@ def as_view(value: Value) -> Value:
     source, steps = Trail.behind(value, shared=True)
     data = source.data
     for step in steps:
-        data = step.op.evaluate(data, *(operand.data for operand in step.inputs[1:]))
+        (data,) = evaluate_ahead(step, [data])
     return constant(data, value.dtype, value.quant, source.name) if steps else source

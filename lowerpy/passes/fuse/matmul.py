@@ -6,12 +6,26 @@ import numpy as np
 
 from lowerpy.ir import DType, Graph, Node, Op, Value, build, constant, ops
 from lowerpy.passes.fuse.algebra import Affine
+from lowerpy.passes.fuse.functions import in_place_of
 from lowerpy.passes.fuse.matching import Trail, again, as_view, operands, stored
 from lowerpy.passes.manager import Context
 from lowerpy.passes.rules import rewrite, rule
 
 # A constant of up to this many elements may be stored twice.
 SMALL = 1024
+
+
+def _swaps_last_axes(y: Value) -> bool:
+    return y.op == ops.TensorTranspose((*range(y.rank - 2), y.rank - 1, y.rank - 2))
+
+
+@rule(ops.TensorTranspose)
+def swap_factors(op: Op, y: Value, *, node: Node, context: Context) -> Value | None:
+    """transpose(a @ transpose(b))  ->  b @ transpose(a)."""
+    match operands(y, ops.MatMul), y.op:
+        case (a, b), ops.MatMul(transpose_a, True) if _swaps_last_axes(node.output) and stored(b) is None:
+            return in_place_of(node, ops.MatMul(transpose_b=not transpose_a)(b, a), context)
+    return None
 
 
 @rule(ops.MatMul)
@@ -30,8 +44,8 @@ def fold_transpose_into_matmul(
 ) -> Value | None:
     """a @ transpose(b)  ->  a flag on the product, where the transpose swaps the last two axes and no others."""
     for side, flag in enumerate(("transpose_a", "transpose_b")):
-        x, rank = node.inputs[side], node.inputs[side].rank
-        if x.node and x.op == ops.TensorTranspose((*range(rank - 2), rank - 1, rank - 2)):
+        x = node.inputs[side]
+        if x.node and _swaps_last_axes(x):
             inputs = (x.node.inputs[0], b) if side == 0 else (a, x.node.inputs[0])
             y = again(node, *inputs, op=op.replace(**{flag: not getattr(op, flag)}))
             if y.node and context.target.supports(y.node):
@@ -88,7 +102,7 @@ def _matrix(op: Op, b: Value) -> Value | None:
 def fuse_matmul(graph: Graph, context: Context) -> Counter[str]:
     fired = rewrite(
         graph,
-        [merge_matmul_scales, fold_transpose_into_matmul, share_repeated_matrices, look_up_one_hot],
+        [swap_factors, merge_matmul_scales, fold_transpose_into_matmul, share_repeated_matrices, look_up_one_hot],
         context=context,
     )
     # A dense layer stores its weights transposed, so any other reader would need a copy of its own.

@@ -1,5 +1,6 @@
 """Respell what XNNPACK, LiteRT's default back end, would hand back to the slower built-in kernels."""
 
+import itertools
 import math
 from collections import Counter
 
@@ -11,6 +12,8 @@ from lowerpy.passes.fuse.matching import again
 from lowerpy.passes.fuse.matmul import SMALL
 from lowerpy.passes.manager import Context
 from lowerpy.passes.rules import rewrite, rule, rules_in
+
+_MAX_PARTS = 4
 
 
 @rule(ops.ReLU0To1)
@@ -28,6 +31,17 @@ def squeeze_by_reshape(op: Op, x: Value, *, node: Node) -> Value | None:
         if sum(not isinstance(size, int) for size in shape) <= 1 and 0 not in shape
         else None
     )
+
+
+@rule(ops.TensorSplit, quantized=True)
+def split_by_slices(op: ops.TensorSplit, x: Value, sizes: Value | None, *, node: Node) -> list[Value] | None:
+    """A split into unequal parts, or into many  ->  slices."""
+    if (sizes is None and op.count <= _MAX_PARTS) or not (x.dtype is DType.FLOAT32 or x.quant):
+        return None
+    if not x.type.is_static or any(y.quant != x.quant for y in node.outputs):
+        return None
+    ends = itertools.accumulate((build.static_size(y, op.axis) for y in node.outputs), initial=0)
+    return [build.slice_axis(x, op.axis, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
 @rule(ops.TensorBroadcast)

@@ -22,7 +22,7 @@ def _pass(name: str, description: str, run: Callable[[Graph, Context], Counter[s
 SINK = _pass(
     "sink-dequantize",
     "move and look up quantized and float16 data before widening it",
-    lambda graph, context: rewrite(graph, storage.SINKING),
+    storage.sink,
 )
 INTEGER = _pass("make-integer", "dequantize, op, quantize to one integer operator", integer.make_integer_ops)
 HYBRID = _pass(

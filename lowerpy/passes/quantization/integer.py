@@ -139,7 +139,9 @@ def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
         """Quantize to the type that the kernels take. The change back goes wherever a Dequantize follows."""
         if x.quant or op.dtype is preferred or not is_bytes(node.output) or not weights:
             return None
-        return op(ops.Quantize(preferred, shifted(node.output, preferred))(x))
+        q = ops.Quantize(preferred, shifted(node.output, preferred))(x)
+        q.name = node.output.name
+        return op(q)
 
     rules = [quantize_to_preferred_type, *storage.HOISTING, make_integer_op, *storage.SINKING]
     fired = rewrite(graph, [*rules, fold_pad_into_same])

@@ -1,15 +1,17 @@
 """Move data while it is still narrow: Dequantize sinks below the ops that only move it, and Quantize rises."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from lowerpy.errors import Unsupported
-from lowerpy.ir import DType, Node, Op, Quantization, TensorType, Value, constant, ops
+from lowerpy.ir import DType, Graph, Node, Op, Quantization, TensorType, Value, constant, ops
 from lowerpy.ir.constants import computed
 from lowerpy.passes.fuse.functions import clamped
 from lowerpy.passes.fuse.matching import REARRANGING, again, as_view, number, operands
-from lowerpy.passes.rules import rule
+from lowerpy.passes.manager import Context
+from lowerpy.passes.rules import rewrite, rule
 
 BYTES = (DType.INT8, DType.UINT8)
 # Rounding and scaling keep the order of numbers, so they also commute with a maximum.
@@ -177,6 +179,15 @@ def drop_saturated_clamp(op: ops.Quantize, x: Value, *, node: Node) -> Value | N
         return None
     ends = op.quant.quantize(np.array([low, high], np.float32), op.dtype)
     return again(node, source) if tuple(ends) == op.dtype.bounds else None
+
+
+def sink(graph: Graph, context: Context) -> Counter[str]:
+    for node in graph.nodes:
+        # The integers will stand for the floats, so they take the name under which `verify` finds them.
+        if isinstance(node.op, ops.Dequantize) and node.inputs[0].node and node.output not in graph.outputs:
+            q, y = node.inputs[0], node.output
+            q.name, y.name = (q.name, y.name) if q.name else (y.name, "")
+    return rewrite(graph, SINKING)
 
 
 SINKING = [rearrange_stored_weights, sink_dequantize, gather_with_scales, hoist_reinterpret]

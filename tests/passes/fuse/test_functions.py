@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from support.graphs import f32, rewritten, tensor, weights
+from support.graphs import f32, model_of, on_runtime, rewritten, tensor, weights
 
 from lowerpy.ir import Activation, DType, build, constant, ops
 from lowerpy.passes import fuse
@@ -124,3 +124,9 @@ def test_the_nan_guard_goes_only_where_it_is_idle(mask, guarded):
     p = ops.TensorSoftmax(2)(ops.MatMul(transpose_b=True)(q, q) + mask(flags))
     y = build.select(ops.EltwiseNotEqual()(p, p), c(0), p)
     assert ("EltwiseNotEqual" in rewritten(fuse.FUNCTIONS, [q, flags], [y])) == guarded
+
+
+def test_the_inverse_root_of_zero_is_infinite_on_litert():
+    x = f32(32)
+    (y,) = on_runtime("litert", model_of([x], [power(x, -0.5)]), [np.zeros(32, np.float32)])
+    assert (y == np.inf).all()

@@ -54,3 +54,18 @@ def test_a_one_hot_product_is_a_look_up(steps, looked_up):
     hot = ops.EltwiseEqual()(ids * 3 - 4, constant(np.array(steps), DType.INT32))
     y = ops.MatMul()(build.cast(hot, DType.FLOAT32), weights(4, 3))
     assert ("TensorGather" in rewritten(PASSES, [ids], [y])) == looked_up
+
+
+def test_a_transposed_product_swaps_its_factors():
+    a, b = f32(4, 4, 4), f32(4, 4, 4)
+    y = build.transpose(ops.MatMul(transpose_b=True)(a, b), (0, 2, 1))
+    assert rewritten(PASSES, [a, b], [y]) == "MatMul"
+
+
+@pytest.mark.parametrize("length", [2, None])
+@pytest.mark.parametrize(("axis", "shared"), [(2, True), (1, False)])
+def test_grouped_attention_does_not_copy_its_keys(axis, shared, length):
+    q, k = f32(1, 4, length, 2), f32(1, 2, 2, 2)
+    keys = build.reshape(build.broadcast(build.unsqueeze(k, [axis]), (1, 2, 2, 2, 2)), (1, 4, 2, 2))
+    y = ops.MatMul()(q * 0.5, keys * 0.25)
+    assert ("TensorBroadcast" not in rewritten(PASSES, [q, k], [y])) == shared

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from support.graphs import f32, model_of, rewritten
+
+import lowerpy
+from lowerpy.ir import build, ops
+from lowerpy.passes import fuse
+
+POOL = ops.MaxPool2D((3, 3), stride=(2, 2), padding=((1, 1), (1, 1)))
+FORMS = {
+    "unit clamp": lambda x: [ops.ReLU0To1()(x)],
+    "unsqueeze": lambda x: [build.unsqueeze(x, [1])],
+    "broadcast": lambda x: [build.broadcast(x, (3, 6, 6, 6))],
+    "unequal split": lambda x: ops.TensorSplit(3, 2).results(x, build.ints([2, -1])),
+    "split in six": lambda x: ops.TensorSplit(3, 6).results(x),
+    "unevenly padded maximum": lambda x: [POOL(ops.ReLU()(x))],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_xnnpack_takes_the_whole_graph(form, tmp_path):
+    def network():
+        x = f32(1, 6, 6, 6)
+        return [x], [ops.Tanh()(y) for y in FORMS[form](ops.Tanh()(x))]
+
+    assert rewritten(fuse.XNNPACK, *network()) != rewritten(fuse.XNNPACK, *network(), "onert")
+    lowerpy.convert(model_of(*network()), tmp_path / "model.tflite")
+    runtime = Interpreter(str(tmp_path / "model.tflite"))
+    runtime.allocate_tensors()
+    assert [op["op_name"] for op in runtime._get_ops_details()].count("DELEGATE") == 1
+
+
+def test_a_maximum_of_negative_numbers_is_not_padded_with_zeros():
+    x = f32(1, 6, 6, 2)
+    assert rewritten(fuse.XNNPACK, [x], [POOL(x - np.float32(9))]) == "EltwiseSub MaxPool2D"
