@@ -62,7 +62,7 @@ def known_ints(x: Value | None, attribute: Ints, what: str) -> Ints:
 
 def as_index(x: Value) -> Value:
     """`x` in int32, the type that every target takes for sizes and indices."""
-    return build.ints(x.data) if x.is_known else build.cast(x, INDEX)
+    return build.ints(x.data) if x.is_known and x.dtype.is_integer else build.cast(x, INDEX)
 
 
 def as_bound(x: Value) -> Value:

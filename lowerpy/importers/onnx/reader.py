@@ -32,10 +32,10 @@ _NAMES_SHOWN = 3
 class _Reader(Translator):
     """Reads on past a refused node of the main graph, so that every refusal is found at once."""
 
-    def __init__(self, model: ModelProto, graph: GraphProto, path: Path, lenient: bool) -> None:
+    def __init__(self, model: ModelProto, graph: GraphProto, path: Path, lenient: bool, dynamic: bool) -> None:
         self.nodes = order.nested([*graph.node, *(node for f in model.functions for node in f.node)])
         super().__init__(model, len(self.nodes), ExternalData(path))
-        self.lenient = lenient
+        self.lenient, self.dynamic = lenient, dynamic
         self.refusals: dict[NodeProto, str] = {}
         self._declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
         self._guessed: set[str] = set()  # The names that depend on a refused node.
@@ -44,6 +44,8 @@ class _Reader(Translator):
     def translate(self, node: NodeProto, names: Names, frame: Frame) -> None:
         if self._guessed and not frame.depth and not self._guessed.isdisjoint(self.planner.reads(node)):
             self._guessed.update(node.output)
+        if not domain_of(node):
+            _check_opset(frame.opsets)
         super().translate(node, names, frame)
 
     def failed(self, node: NodeProto, error: LowerpyError, names: Names, frame: Frame) -> None:
@@ -54,10 +56,13 @@ class _Reader(Translator):
         unknown = self._unknown_in(node)
         self.refusals |= {inner: no_handler(inner) for inner in unknown}
         if not (follows or unknown):
-            hint = isinstance(error, NotKnown) and "rank" in str(error)
-            self.refusals[node] = f"{error}; pin the inputs with --input-shape" if hint else str(error)
+            hint = self.dynamic and isinstance(error, NotKnown) and "--input-shape" not in str(error)
+            self.refusals[node] = (
+                f"{error}; pinning the inputs with --input-shape may help" if hint else str(error)
+            )
 
-        inputs = [x if isinstance(x, Value) else None for x in map(names.get, node.input)]
+        captured = [name for graph in order.subgraphs(node) for name in self.planner.captures(graph)]
+        inputs = [x if isinstance(x, Value) else None for x in map(names.get, [*node.input, *captured])]
         guess = TensorType(next((x.dtype for x in inputs if x), DType.FLOAT32), None)
         types = tuple(self._declared_type(name, guess) for name in node.output)
         options = {a.name: self._attribute(a, names, frame) for a in node.attribute if _is_plain(a.type)}
@@ -100,6 +105,12 @@ class _Reader(Translator):
         return "\n".join(["these operators cannot be imported:", *lines])
 
 
+def _check_opset(opsets: Mapping[str, int]) -> None:
+    """A newer opset may give any operator another meaning."""
+    if opsets.get("", 0) > NEWEST_OPSET:
+        raise Unsupported(f"its opset is {opsets['']}, and lowerpy knows those up to {NEWEST_OPSET}")
+
+
 def _is_plain(attribute_type: int) -> bool:
     return ATTRIBUTE_FIELDS.get(attribute_type) in ("f", "i", "s", "floats", "ints", "strings")
 
@@ -138,11 +149,11 @@ def read(content: Content, path: Path, input_shapes: Mapping[str, Sequence[int]]
     graph, opsets = proto.graph, opsets_of(proto)
     if graph is None or not graph.output or not opsets:
         raise InvalidModel("this is no whole ONNX model: it lacks a graph, outputs or an opset")
-    if opsets.get("", 0) > NEWEST_OPSET and not lenient:
-        raise Unsupported(f"its opset is {opsets['']}, and lowerpy knows those up to {NEWEST_OPSET}")
+    if not lenient:
+        _check_opset(opsets)
 
-    reader = _Reader(proto, graph, path, lenient)
     inputs, output_names = _inputs(graph, input_shapes), [y.name for y in graph.output]
+    reader = _Reader(proto, graph, path, lenient, dynamic=not all(x.type.is_static for x in inputs))
     names: Names = {x.name: x for x in inputs}
     reader.add_weights(graph, names)
     nodes = reader.planner.plan(graph).nodes

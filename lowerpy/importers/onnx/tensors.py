@@ -9,7 +9,7 @@ from lowerpy.errors import InvalidModel, Unsupported
 from lowerpy.importers.onnx import wire
 from lowerpy.importers.onnx.external import ExternalData
 from lowerpy.importers.onnx.proto import SparseTensorProto, TensorProto, TypeProto
-from lowerpy.ir import Array, DType, TensorType, Value, constant, unknown
+from lowerpy.ir import Array, DType, Shape, TensorType, Value, constant, ops, unknown
 from lowerpy.ir.types import MAX_RANK
 
 DTYPES = {
@@ -62,6 +62,13 @@ def _check_shape(shape: Any) -> None:
         raise Unsupported(f"a tensor of rank {len(shape)} is past the limit of {MAX_RANK}")
     if any(size < 0 for size in shape) or math.prod(size or 1 for size in shape) >= 2**56:
         raise InvalidModel(f"the shape {list(shape)} is impossible")
+    check_sizes(shape)
+
+
+def check_sizes(shape: Shape) -> None:
+    for size in shape:
+        if isinstance(size, int) and size >= ops.ENDLESS:
+            raise Unsupported(f"an axis of length {size} is past the limit of the targets' 32-bit sizes")
 
 
 def check_computable(count: int) -> None:

@@ -19,7 +19,7 @@ from lowerpy.importers.onnx.proto import (
     TensorProto,
 )
 from lowerpy.importers.onnx.registry import HANDLERS, Malformed
-from lowerpy.importers.onnx.tensors import read_tensor
+from lowerpy.importers.onnx.tensors import check_sizes, read_tensor
 from lowerpy.ir import Origin, Value
 from lowerpy.ir.graph import MAX_NESTING
 from lowerpy.ir.op import as_list
@@ -116,7 +116,7 @@ class Translator:
         origin = frame.origin or Origin(name_of(node), node.op_type)
         try:
             results = self._results(node, inputs, self.attributes(node, names, frame), count, frame, origin)
-        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             raise Malformed(f"its inputs and attributes do not fit together ({error})") from error
         if len(results) < count:
             raise Unsupported(f"only {len(results)} of its {count} outputs are supported")
@@ -225,6 +225,7 @@ def _sign(results: Sequence[Any], origin: Origin) -> None:
         if isinstance(item, tuple):
             pending += item
         elif item and item.node and not item.node.origin:
+            check_sizes(item.type.shape or ())
             item.node.origin = origin
             pending += item.node.inputs
             for graph in item.node.op.graphs:

@@ -7,7 +7,7 @@ from lowerpy.ir.ops.matrix import MatMul
 from lowerpy.ir.ops.reduction import ReduceFunc
 from lowerpy.ir.ops.spatial import Conv2D, Padding
 from lowerpy.ir.ops.unary import EltwiseRound
-from lowerpy.ir.types import DType
+from lowerpy.ir.types import DType, TensorType
 from lowerpy.ir.value import Value
 
 
@@ -36,15 +36,23 @@ class DynamicQuantize(Composite):
         zero = EltwiseRound()(below / scale)
         return [rounded_to(DType.UINT8, x / scale, zero), scale, build.cast(zero, DType.UINT8)]
 
+    def unranked(self, x: Value) -> list[TensorType]:
+        return [TensorType(DType.UINT8, None), TensorType(DType.FLOAT32, ()), TensorType(DType.UINT8, ())]
 
-class MatMulInteger(Composite):
+
+class IntegerProduct(Composite):
+    def unranked(self, *inputs: Value) -> TensorType:
+        return TensorType(DType.INT32, None)
+
+
+class MatMulInteger(IntegerProduct):
     """(a - a_zero) @ (b - b_zero) in int32. The zero points broadcast against their matrices."""
 
     def expand(self, a: Value, b: Value, a_zero: Value, b_zero: Value) -> Value:
         return build.cast(MatMul()(centred(a, a_zero), centred(b, b_zero)), DType.INT32)
 
 
-class ConvInteger(Composite):
+class ConvInteger(IntegerProduct):
     """`Conv2D` of (x - x_zero) and (w - w_zero), in int32."""
 
     stride: tuple[int, ...] = (1, 1)

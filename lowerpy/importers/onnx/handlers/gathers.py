@@ -35,13 +35,15 @@ def _never_negative(x: Value) -> bool:
     return False
 
 
-def from_start(indices: Value, size: Value) -> Value:
+def from_start(indices: Value, size: Value, checked: bool = True) -> Value:
     """Indices in int32, with those that count from the end made to count from the start."""
     require(indices.dtype.is_integer, "its indices are not integers")
+    if indices.is_known and size.is_known and checked:
+        count, numbers = int(size.data), indices.data.astype(np.int64)
+        require(((-count <= numbers) & (numbers < count)).all(), f"an index is out of range for the length {count}")
+        return build.ints(numbers + count * (numbers < 0))
     if _never_negative(indices):
         return as_index(indices)
-    if indices.is_known and size.is_known:
-        return build.ints(np.where(indices.data < 0, indices.data + size.data, indices.data))
     indices = as_index(indices)
     return build.select(less(indices, 0), indices + size, indices)
 
@@ -107,5 +109,5 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
 @handles("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     count = as_scalar(as_index(depth))
-    hot = from_start(indices if indices.dtype.is_integer else build.cast(indices, INDEX), count)
+    hot = from_start(indices if indices.dtype.is_integer else build.cast(indices, INDEX), count, checked=False)
     return ops.TensorOneHot(normalize_axis(axis, indices.rank + 1))(hot, count, entry(values, 1), entry(values, 0))

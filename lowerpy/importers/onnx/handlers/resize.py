@@ -12,6 +12,7 @@ from lowerpy.errors import InvalidModel, NotKnown
 from lowerpy.importers.onnx.common import (
     INDEX,
     as_index,
+    at_least,
     entry,
     equal,
     folded,
@@ -31,6 +32,8 @@ from lowerpy.ir.op import normalize_axis, require
 _floor = ops.EltwiseFloor()
 # An antialiasing filter widens as the image shrinks.
 MAX_TAPS = 1024
+# A position this near to halfway is a tie that rounding has moved. onnxruntime allows the same.
+_TIE = 1e-6
 
 
 def real(x: Value) -> Value:
@@ -78,8 +81,8 @@ _POSITIONS: dict[str, Callable[[Value, Axis], Value]] = {
     "tf_crop_and_resize": _cropped,
 }
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
-    "round_prefer_floor": lambda at: ops.EltwiseCeil()(at - 0.5),
-    "round_prefer_ceil": lambda at: _floor(at + 0.5),
+    "round_prefer_floor": lambda at: _floor(at) + real(greater(at - _floor(at), 0.5 + _TIE)),
+    "round_prefer_ceil": lambda at: _floor(at) + real(at_least(at - _floor(at), 0.5 - _TIE)),
     "floor": _floor,
     "ceil": ops.EltwiseCeil(),
 }
@@ -268,7 +271,8 @@ def _resampled(
     x: Value, axes: dict[int, Axis], method: Method, exact: bool, outside: float | None = None
 ) -> Value:
     """`outside` is the result where a sample falls outside the input, unless the border is to repeat."""
-    if not axes:
+    # onnxruntime and PyTorch copy an image that keeps its shape, even under a scale such as 1.1.
+    if not axes or (outside is None and all(_same(axis.old, axis.new) for axis in axes.values())):
         return x
     dtype = x.dtype
     x = x if dtype.is_float or not method.radius else real(x)
