@@ -56,6 +56,11 @@ class Reduce(Composite):
             return ReduceMean(self.axes, self.keep_dims)(x, like=like)
         return _reduced(x, TensorReduce(self.axes, self.func), self.keep_dims, like)
 
+    def evaluate(self, x: Any) -> Any:
+        """Directly, since building the expansion on each run is a quarter of a transformer's time."""
+        y = TensorReduce(self.axes, self.func).evaluate(x)
+        return y if self.keep_dims else y.squeeze(self.axes)
+
 
 class Legacy(Composite):
     """An op that `lower-legacy` expands."""
