@@ -2,7 +2,7 @@
 
     python benchmarks/interpreter.py FOLDER...
 
-It takes the float models in the folders on which LiteRT needs a millisecond or more. An ONNX model is
+It takes the float models in the folders that have a convolution or attention. An ONNX model is
 converted first, and both run the converted file. Each time is the best CPU time of interleaved runs.
 """
 
@@ -19,6 +19,7 @@ from statistics import geometric_mean
 from ai_edge_litert.interpreter import Interpreter
 
 import lowerpy
+from lowerpy.ir import ops
 from lowerpy.tools.run import Runner, run_on_samples
 
 ROUNDS = 5
@@ -31,12 +32,14 @@ def milliseconds(call):
 
 
 def measure(path, scratch):
-    """(ours, LiteRT's), or None for a quantized model."""
+    """(ours, LiteRT's), or None for a model of another kind."""
     if any(node.is_quantized for node in lowerpy.load(path).all_nodes()):
         return None
     if path.suffix == ".onnx":
         path = lowerpy.convert(path, scratch / "model.tflite").destination
     model = lowerpy.load(path)
+    if not any(isinstance(node.op, ops.Convolution | ops.MatMul) for node in model.all_nodes()):
+        return None
     (call,), _ = run_on_samples(Runner(model, path, "numpy"), 0, {}, seed=0)
     litert = Interpreter(str(path), num_threads=1)
     slots = list(zip(litert.get_input_details(), call.inputs, strict=True))
@@ -52,7 +55,6 @@ def measure(path, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--least", type=float, default=1, help="LiteRT's least time to count, in ms")
     arguments = parser.parse_args()
     paths = [path for folder in arguments.folders for path in folder.iterdir()]
     ratios, left_out = [], []
@@ -64,9 +66,9 @@ def main():
         except (lowerpy.LowerpyError, RuntimeError):
             left_out.append(path.name)
             continue
-        if times and times[1] >= arguments.least:
+        if times:
             ratios.append(times[0] / times[1])
-            print(f"| {path.name} | {times[0]:.1f} | {times[1]:.1f} | {ratios[-1]:.1f} |", flush=True)
+            print(f"| {path.name} | {times[0]:.2f} | {times[1]:.2f} | {ratios[-1]:.1f} |", flush=True)
     print(f"\n{geometric_mean(ratios):.2f} times LiteRT's time in geometric mean, over {len(ratios)} models.")
     if left_out:
         print(f"Did not convert or run: {', '.join(left_out)}.")

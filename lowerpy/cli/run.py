@@ -17,7 +17,7 @@ def _read_inputs(ctx: click.Context, param: click.Parameter, texts: Sequence[str
 
     import numpy as np
 
-    inputs = {}
+    inputs: dict[str, Any] = {}
     for text in texts:
         name, equals, path = text.rpartition("=")
         try:
