@@ -1,22 +1,27 @@
 """Regroup work so that a CPU's vector lanes are full.
 
 Kernels run along the channels, so one with few of them leaves most lanes idle. Each rewrite here moves
-neighbouring pixels into the channels, which is only a reshape, since they are neighbours in memory too.
+something else into the channels: neighbouring pixels, the phases of a stride, or the rows of a window.
 """
 
 import itertools
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.ir import Array, DType, Graph, Model, Node, Op, Value, build, constant, ops
+from lowerpy.ir import Array, DType, Model, Node, Op, Value, build, constant, ops
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.rules import rewrite, rule
+from lowerpy.passes.rules import Rule, rewrite, rule
 from lowerpy.passes.simplify import reshapes, slices
 
-LANES = 16
+# A rewrite has to gain where kernels take many channels at once, and must not lose where they take few.
+LANES, FEW_LANES = 16, 8
+MOST_SLOW_DOWN = 1.05
+# Moving on to the next tap of a window costs about as much as this many input channels.
+STEPS_FOR_A_TAP = 3
 # Below these, the extra operators cost more than the rewrite saves.
 LEAST_STEPS_SAVED = 50_000
 LEAST_SPEED_UP = 1.3
@@ -24,6 +29,10 @@ LEAST_ROWS = 1024
 # Wider filters may add this many bytes to a file, or this share of its weights if that is more.
 ALLOWED_BYTES = 45_000
 ALLOWED_SHARE = 0.02
+ASSUMED_DYNAMIC_SIZE = 256
+
+# The shapes of filters, each with how often it is applied for one pixel of the result.
+Work = list[tuple[Sequence[int], float]]
 
 
 def _is_plain(node: Node) -> bool:
@@ -31,6 +40,38 @@ def _is_plain(node: Node) -> bool:
     x, w, bias = node.inputs[:3]
     undilated = isinstance(node.op, ops.Windowed) and set(node.op.dilation) == {1}
     return undilated and x.dtype is w.dtype is DType.FLOAT32 and build.all_constant(w, bias)
+
+
+def _is_narrow(node: Node) -> bool:
+    """Whether the node is a plain convolution without groups that fills at most half of the lanes."""
+    if not (isinstance(node.op, ops.Conv2D) and _is_plain(node)):
+        return False
+    x, w, _ = node.inputs
+    return bool(w.size and w.shape[0] <= LANES // 2 and w.shape[3] == x.shape[3])
+
+
+def _steps(filter_shape: Sequence[int], lanes: int) -> int:
+    """The vector operations for one pixel of a convolution's result."""
+    outputs, height, width, inputs = filter_shape
+    return height * width * (inputs + STEPS_FOR_A_TAP) * math.ceil(outputs / lanes)
+
+
+def _saving(old: Work, new: Work) -> float:
+    """The steps that a rewrite saves for each pixel, or 0 if it is not worth making."""
+    before, after, before_on_few, after_on_few = (
+        sum(times * _steps(shape, lanes) for shape, times in work)
+        for lanes in (LANES, FEW_LANES)
+        for work in (old, new)
+    )
+    return (
+        before - after
+        if before >= after * LEAST_SPEED_UP and after_on_few <= before_on_few * MOST_SLOW_DOWN
+        else 0
+    )
+
+
+def _pixels(y: Value) -> int:
+    return math.prod(size if isinstance(size, int) else ASSUMED_DYNAMIC_SIZE for size in y.shape[1:3])
 
 
 def _repeated(bias: Value | None, times: int) -> Value | None:
@@ -72,6 +113,36 @@ def convolve_phases(
     return build.slice_axis(build.slice_axis(z, 1, *cuts[0]), 2, *cuts[1])
 
 
+@rule(ops.Conv2D)
+def convolve_in_two_steps(op: ops.Conv2D, x: Value, w: Value, bias: Value | None, *, node: Node) -> Value | None:
+    """A convolution with few outputs  ->  one with channels for each row of the window, and a sum of the rows.
+
+    A window of one row is taken apart by its columns.
+    """
+    if not _is_narrow(node):
+        return None
+    axis = int(w.shape[1] == 1)
+    outputs, taps = w.static_shape[0], w.static_shape[1 + axis]
+    apart = np.expand_dims(
+        np.moveaxis(w.data, 1 + axis, 1).reshape(outputs * taps, -1, w.static_shape[3]), 1 + axis
+    )
+    # Output o takes, at tap t, channel (o, t).
+    picks = np.expand_dims(np.eye(outputs * taps, dtype=np.float32).reshape(outputs, taps, -1), 2 - axis)
+    saved = _saving([(w.static_shape, 1)], [(apart.shape, op.stride[axis]), (picks.shape, 1)])
+    if saved * _pixels(node.output) < LEAST_STEPS_SAVED:
+        return None
+
+    def along(kept: int) -> ops.Conv2D:
+        stride = tuple(step if at == kept else 1 for at, step in enumerate(op.stride))
+        if isinstance(op.padding, str):
+            return op.replace(stride=stride)
+        return op.replace(
+            stride=stride, padding=tuple(p if at == kept else (0, 0) for at, p in enumerate(op.padding))
+        )
+
+    return along(axis)(along(1 - axis).replace(activation=None)(x, constant(apart)), constant(picks), bias)
+
+
 class _Filter(NamedTuple):
     """A filter, and how the convolutions that share it slide along a row."""
 
@@ -79,14 +150,10 @@ class _Filter(NamedTuple):
     shape: tuple[int, ...]
     stride: int
 
-    def size(self, pixels: int) -> int:
-        """The bytes of the filter that computes so many pixels at once."""
-        return len(self.weights) // self.shape[2] * (self.shape[2] + (pixels - 1) * self.stride) * pixels
-
-    def steps(self, pixels: int) -> float:
-        """Vector operations for one pixel of the result."""
-        channels = self.shape[0] * pixels
-        return self.size(pixels) / (4 * channels) * math.ceil(channels / LANES) / pixels
+    def shape_for(self, pixels: int) -> tuple[int, ...]:
+        """The shape of the filter that computes so many pixels at once."""
+        outputs, height, width, inputs = self.shape
+        return outputs * pixels, height, width + (pixels - 1) * self.stride, inputs
 
     def widened(self, pixels: int) -> Array:
         weights, room = np.frombuffer(self.weights, np.float32).reshape(self.shape), (pixels - 1) * self.stride
@@ -95,12 +162,11 @@ class _Filter(NamedTuple):
 
 
 def _filter_of(node: Node) -> _Filter | None:
-    if not (isinstance(node.op, ops.Conv2D) and _is_plain(node)):
+    if not (isinstance(node.op, ops.Conv2D) and _is_narrow(node)):
         return None
-    (x, w, _), y = node.inputs, node.output
-    is_narrow = w.size != 0 and w.static_shape[0] <= LANES // 2 and w.shape[3] == x.shape[3]
-    has_rows = x.type.with_shape(x.shape[1:]).is_static and y.shape[2] >= 2 * LANES
-    return _Filter(w.data.tobytes(), w.static_shape, node.op.stride[1]) if is_narrow and has_rows else None
+    x, w, _ = node.inputs
+    has_rows = x.type.with_shape(x.shape[1:]).is_static and node.output.shape[2] >= 2 * LANES
+    return _Filter(w.data.tobytes(), w.static_shape, node.op.stride[1]) if has_rows else None
 
 
 def _choose_pixels(model: Model) -> dict[_Filter, int]:
@@ -108,7 +174,7 @@ def _choose_pixels(model: Model) -> dict[_Filter, int]:
     results: Counter[_Filter] = Counter()
     for node in model.all_nodes():
         if found := _filter_of(node):
-            results[found] += node.output.shape[1] * node.output.shape[2]
+            results[found] += _pixels(node.output)
     if not results:
         return {}
     stored = {x for node in model.all_nodes() for x in node.operands if build.all_constant(x)}
@@ -116,9 +182,9 @@ def _choose_pixels(model: Model) -> dict[_Filter, int]:
     doublings = []
     for found, count in results.items():
         for pixels in (1, 2, 4, 8):
-            old, new = found.steps(pixels), found.steps(2 * pixels)
-            if old >= new * LEAST_SPEED_UP and (saved := (old - new) * count) >= LEAST_STEPS_SAVED:
-                price = found.size(2 * pixels) - found.size(pixels)
+            old, new = found.shape_for(pixels), found.shape_for(2 * pixels)
+            if (saved := _saving([(old, 1 / pixels)], [(new, 0.5 / pixels)]) * count) >= LEAST_STEPS_SAVED:
+                price = (math.prod(new) - math.prod(old)) * DType.FLOAT32.numpy.itemsize
                 doublings.append((saved / price, price, pixels, found))
     chosen: dict[_Filter, int] = {}
     for _, price, pixels, found in sorted(doublings, key=lambda doubling: -doubling[0]):
@@ -127,7 +193,9 @@ def _choose_pixels(model: Model) -> dict[_Filter, int]:
     return chosen
 
 
-def _regroup_graph(graph: Graph, widened: dict[_Filter, tuple[int, Value]]) -> Counter[str]:
+def _widening(model: Model) -> Rule:
+    widened = {found: (pixels, constant(found.widened(pixels))) for found, pixels in _choose_pixels(model).items()}
+
     @rule(ops.Conv2D)
     def compute_pixels_together(
         op: ops.Conv2D, x: Value, w: Value, bias: Value | None, *, node: Node
@@ -143,8 +211,7 @@ def _regroup_graph(graph: Graph, widened: dict[_Filter, tuple[int, Value]]) -> C
         y = build.reshape(wide(x, weights, _repeated(bias, pixels)), [*leading, width + extra, outputs])
         return build.slice_axis(y, 2, 0, width)
 
-    changes = rewrite(graph, [convolve_phases, compute_pixels_together, pad_whole_rows])
-    return changes and changes + rewrite(graph, reshapes.CHAINS + slices.CHAINS)
+    return compute_pixels_together
 
 
 @rule(ops.TensorConstantPad, quantized=True)
@@ -162,8 +229,12 @@ def regroup(model: Model, context: Context) -> Counter[str]:
     # A TFLite source keeps its own layers, and other targets have kernels of their own.
     if context.target.name != "litert" or model.is_flatbuffer:
         return Counter()
-    widened = {found: (pixels, constant(found.widened(pixels))) for found, pixels in _choose_pixels(model).items()}
-    return sum((_regroup_graph(graph, widened) for graph in model.all_graphs()), Counter())
+
+    def sweep(*rules: Rule) -> Counter[str]:
+        return sum((rewrite(graph, rules) for graph in model.all_graphs()), Counter())
+
+    changes = sweep(convolve_phases, convolve_in_two_steps) + sweep(_widening(model), pad_whole_rows)
+    return changes and changes + sweep(*reshapes.CHAINS, *slices.CHAINS)
 
 
 PASS = Pass("regroup-pixels", "fill the vector lanes of layers with few channels, for LiteRT", regroup)

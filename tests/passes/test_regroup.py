@@ -44,16 +44,30 @@ def test_the_phases_of_a_transposed_convolution(stride, window, padding, expecte
 
 
 @pytest.mark.parametrize("padding", ["same", "valid", ((0, 2), (3, 1))])
-@pytest.mark.parametrize(("outputs", "stride", "width"), [(1, 1, 64), (2, 2, 131), (3, 1, 67)])
-def test_a_convolution_with_few_outputs_computes_pixels_together(outputs, stride, width, padding):
-    x = f32(None, 40, width, 8)
-    y = ops.Conv2D(stride=(1, stride), padding=padding)(x, weights(outputs, 3, 5, 8), weights(outputs))
+@pytest.mark.parametrize(("outputs", "stride", "width"), [(1, 1, 640), (2, 2, 1301), (3, 1, 667)])
+def test_a_long_filter_computes_pixels_together(outputs, stride, width, padding):
+    x = f32(None, 4, width, 1)
+    y = ops.Conv2D(stride=(1, stride), padding=padding)(x, weights(outputs, 1, 40, 1), weights(outputs))
     assert rewritten(regroup.PASS, [x], [y]).startswith("Conv2D TensorReshape")
 
 
+@pytest.mark.parametrize("padding", ["same", "valid", ((0, 2), (3, 1))])
+@pytest.mark.parametrize(("window", "stride"), [((3, 3), (1, 1)), ((7, 2), (2, 3)), ((1, 7), (1, 2))])
+def test_a_window_with_few_outputs_is_taken_apart(window, stride, padding):
+    x = f32(None, 60, 44, 32)
+    op = ops.Conv2D(stride=stride, padding=padding, activation=Activation.RELU)
+    y = op(x, weights(1, *window, 32), weights(1))
+    assert rewritten(regroup.PASS, [x], [y]).startswith("Conv2D Conv2D")
+
+
+def test_what_would_slow_narrow_vectors_down_is_left():
+    x = f32(1, 64, 64, 16)
+    assert rewritten(regroup.PASS, [x], [ops.Conv2D()(x, weights(8, 3, 3, 16))]) == "Conv2D"
+
+
 def test_wider_filters_stay_within_the_allowance(tmp_path):
-    x = f32(1, 40, 64, 32)
-    model = model_of([x], [ops.Conv2D()(x, weights(1, 5, 9, 32, seed=seed)) for seed in range(8)])
+    x = f32(1, 1, 9000, 2)
+    model = model_of([x], [ops.Conv2D()(x, weights(1, 1, 500, 2, seed=seed)) for seed in range(8)])
     plain = lowerpy.convert(model, tmp_path / "plain.tflite", skip_passes=[regroup.PASS.name])
     growth = lowerpy.convert(model, tmp_path / "wide.tflite").size - plain.size
     assert regroup.ALLOWED_BYTES / 2 < growth < 50_000

@@ -6,6 +6,8 @@ from lowerpy.passes.rules import rule
 from lowerpy.passes.simplify.reshapes import made_by, only_moves, plain_reshape
 
 SLICES = (ops.TensorSlice, ops.TensorStridedSlice)
+# TensorFlow Lite Micro joins no more than this, and the limit keeps a long chain linear.
+MAX_PARTS = 10
 
 # The indices that a slice takes, for each axis that it does not take whole.
 Box = dict[int, range]
@@ -52,6 +54,8 @@ def slice_one_part(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None
     for part in x.node.inputs:
         length = build.static_size(part, axis)
         if offset <= taken[0] and taken[-1] < offset + length and part.quant == x.quant:
+            if isinstance(part.op, (*SLICES, ops.TensorConcat)):
+                return None  # Each step of a rolling buffer would be followed back to the first.
             return _sliced(part, box | {axis: range(taken.start - offset, taken.stop - offset, taken.step)})
         offset += length
     return None
@@ -84,9 +88,11 @@ def flatten_concat(op: ops.TensorConcat, *parts: Value, node: Node) -> Value | N
     """concat(concat(a, b), empty, c)  ->  concat(a, b, c), and concat(*split(x))  ->  x."""
     y = node.output
     flat: list[Value] = []
-    for part in parts:
+    for at, part in enumerate(parts):
         inner = part.node.inputs if part.node and part.op == op and part.uses == 1 else ()
-        if inner and all(x.quant == y.quant for x in (part, *inner)):
+        if 0 < len(inner) <= MAX_PARTS - len(flat) - (len(parts) - at - 1) and all(
+            x.quant == y.quant for x in (part, *inner)
+        ):
             flat += inner
         elif part.shape[op.axis] != 0:
             flat.append(part)

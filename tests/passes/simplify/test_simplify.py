@@ -67,6 +67,15 @@ def test_simplify(case):
     assert rewritten(PASSES, [x], [function(x)]) == expected
 
 
+def test_long_chains_of_concats_settle():
+    x = grown = f32(2)
+    rolled = build.concat([x] * 150, 0)
+    for _ in range(300):
+        grown, rolled = build.concat([grown, x], 0), build.concat([cut(rolled, 0, 1), cut(x, 0, 1)], 0)
+    names = rewritten(PASSES, [x], [grown, cut(rolled, 0, 0, 1)])
+    assert names.count("TensorConcat") <= 300 + 34 + 1
+
+
 def test_a_concat_that_changes_the_scale_is_kept():
     x = tensor(DType.INT8, 2, 2, quant=Quantization(0.1))
     inner = ops.TensorConcat(0)(x, x, like=x.type.with_dtype(x.dtype, Quantization(0.7)))
