@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
@@ -33,7 +34,7 @@ def folded(x: Value) -> Value:
             raise NotKnown
         if node not in done:
             results = node.rebuilt(*(x and fold(x, depth + 1) for x in node.inputs))
-            if any(dims.product(y.static_shape) > MAX_COMPUTED for y in results):  # type: ignore[operator]
+            if any(math.prod(y.static_shape) > MAX_COMPUTED for y in results):
                 raise NotKnown
             done[node] = evaluate_values(results)
         return constant(done[node][node.outputs.index(value)], value.dtype, name=value.name)
@@ -139,6 +140,10 @@ def offsets(coordinates: Sequence[Value], x: Value) -> Value:
     for axis, coordinate in enumerate(coordinates[1:], 1):
         offset = offset * length(x, axis) + coordinate
     return offset
+
+
+def flipped(x: Value, axis: int, wanted: int) -> Value:
+    return ops.TensorReverse((axis,))(x) if wanted else x
 
 
 def total(x: Value, axes: Iterable[int]) -> Value:

@@ -84,7 +84,8 @@ def loop(step: Step, state: Sequence[Any], count: Value, go: Value) -> tuple[lis
     has_sequences = not all(isinstance(item, Value) for item in state)
     limit = MAX_UNROLLED_WITH_SEQUENCES if has_sequences else MAX_UNROLLED
     if count.is_known and 0 < count.data <= limit and go.is_known and go.data:
-        current, added, going = list(state), [], go
+        current, going = list(state), go
+        added: list[list[Value]] = []
         while going.is_known:
             if not going.data or len(added) == count.data:
                 return current, [ops.TensorStack(0)(*parts) for parts in zip(*added)]

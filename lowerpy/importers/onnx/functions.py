@@ -28,7 +28,7 @@ def standard_function(
     node: NodeProto, domain: str, opset: int, inputs: Sequence[Item], attributes: Mapping[str, Any]
 ) -> FunctionProto | None:
     """The body that ONNX gives for this use of an operator, with the defaults of its attributes."""
-    from onnx import TypeProto, checker, defs, helper
+    from onnx import IR_VERSION, TypeProto, checker, defs, helper
 
     if not defs.has(node.op_type, opset, domain):
         return None
@@ -44,7 +44,7 @@ def standard_function(
             raise Unsupported(f"its attribute {name!r} is not supported")
         call.attribute.append(helper.make_attribute(name, value, None, schema.attributes[name].type.value))
     context = checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = checker.IR_VERSION, {domain: opset}
+    context.ir_version, context.opset_imports = IR_VERSION, {domain: opset}
     try:
         checker.check_node(call, context)
     except checker.ValidationError as error:

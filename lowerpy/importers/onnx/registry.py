@@ -4,8 +4,8 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from lowerpy.errors import InvalidModel, Unsupported
 from lowerpy.ir import Value
@@ -15,6 +15,7 @@ Floats: TypeAlias = tuple[float, ...]
 # An ONNX sequence exists only while importing, as a tuple; an empty optional is None.
 Tensors: TypeAlias = tuple[Value, ...]
 Item: TypeAlias = Value | Tensors | None
+Classes: TypeAlias = tuple[type, ...]
 F = TypeVar("F", bound=Callable[..., Any])
 
 MICROSOFT = "com.microsoft"
@@ -24,7 +25,7 @@ class Malformed(InvalidModel):
     """A node that no shapes of its inputs could make valid."""
 
 
-def _classes(annotation: Any) -> tuple[type, ...]:
+def _classes(annotation: Any) -> Classes:
     """What `isinstance` can check of an annotation."""
     origin = typing.get_origin(annotation)
     if origin in (types.UnionType, typing.Union):
@@ -35,27 +36,37 @@ def _classes(annotation: Any) -> tuple[type, ...]:
     return (kind,) if isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty) else (object,)
 
 
-class Handler:
-    def __init__(self, function: Callable[..., Any], fixed: Mapping[str, Any]) -> None:
-        self.function, self.fixed = function, fixed
+@cache
+def _schema(function: Callable[..., Any]) -> tuple[list[Classes], Classes, dict[str, Classes]]:
+    """The classes allowed for each input, for further inputs, and for each keyword ("" for any other).
 
-    @cached_property
-    def _schema(self) -> tuple[list[tuple[type, ...]], tuple[type, ...], dict[str, tuple[type, ...]]]:
-        """The classes allowed for each input, for further inputs, and for each keyword ("" for any other)."""
-        inputs, further, keywords = [], tuple[type, ...](), {}
-        for name, parameter in inspect.signature(self.function).parameters.items():
-            classes = _classes(parameter.annotation)
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                further = classes
-            elif parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
-                keywords[name if parameter.kind is parameter.KEYWORD_ONLY else ""] = classes
-            else:
-                inputs.append(classes)
-        return inputs, further, keywords
+    `**attributes: Annotated[Any, other]` stands for the keywords of the function `other`.
+    """
+    inputs: list[Classes] = []
+    further: Classes = ()
+    keywords: dict[str, Classes] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        annotation, kind = parameter.annotation, parameter.kind
+        if kind is parameter.VAR_POSITIONAL:
+            further = _classes(annotation)
+        elif kind is parameter.KEYWORD_ONLY:
+            keywords[name] = _classes(annotation)
+        elif kind is not parameter.VAR_KEYWORD:
+            inputs.append(_classes(annotation))
+        elif typing.get_origin(annotation) is typing.Annotated:
+            keywords |= _schema(typing.get_args(annotation)[1])[2]
+        else:
+            keywords[""] = _classes(annotation)
+    return inputs, further, keywords
+
+
+class Handler(NamedTuple):
+    function: Callable[..., Any]
+    fixed: Mapping[str, Any]
 
     def __call__(self, inputs: Sequence[Item], attributes: Mapping[str, Any], **facts: Any) -> Any:
         """`facts` about the node are passed only to a handler that names them."""
-        named, further, keywords = self._schema
+        named, further, keywords = _schema(self.function)
         for position, item in enumerate(inputs):
             if not isinstance(item, named[position] if position < len(named) else further):
                 if item is None:

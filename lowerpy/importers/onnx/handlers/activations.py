@@ -166,13 +166,13 @@ def _hardmax(axis: int) -> Callable[[Value], Value]:
 @handles("Softmax", along=ops.TensorSoftmax)
 @handles("LogSoftmax", along=ops.TensorLogSoftmax)
 @handles("Hardmax", along=_hardmax)
-def softmax(x: Value, *, along: Any, opset: int, axis: int | None = None) -> Value:
+def softmax(
+    x: Value, *, along: Callable[[int], Callable[[Value], Value]], opset: int, axis: int | None = None
+) -> Value:
     """Before opset 13, all axes from `axis` on count as one."""
     axis = normalize_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
-    y: Value
     if opset >= 13 or dims.product(x.shape[axis + 1 :]) == 1:
-        y = along(axis)(x)
-        return y
+        return along(axis)(x)
     return build.reshape(along(1)(flattened(x, axis)), x.shape, x)
 
 

@@ -1,6 +1,7 @@
 """The fused transformer operators that onnxruntime's optimizer writes, and rotary embeddings."""
 
 import math
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _self_attention(
     qkv_hidden_sizes: Ints = (),
     do_rotary: int = 0,
     past_present_share_buffer: int = 0,
-    **options: float,
+    **options: Annotated[Any, _attend],
 ) -> list[Value]:
     if do_rotary or past_present_share_buffer:
         raise Unsupported("a built-in rotary embedding or a shared cache is not supported")
@@ -94,7 +95,7 @@ def _self_attention(
     q, k, v = (_split_heads(part, num_heads) for part in parts)
     if past:
         k, v = (build.concat(pair, 2) for pair in zip(ops.TensorUnstack(0, 2).results(past), (k, v)))
-    y = _attend(q, k, v, mask, bias, **options)  # type: ignore[arg-type]
+    y = _attend(q, k, v, mask, bias, **options)
     return [y, ops.TensorStack(0)(k, v)] if k.shape[3] == v.shape[3] else [y]
 
 
@@ -106,9 +107,9 @@ def attention(
     mask: Value | None = None,
     past: Value | None = None,
     score_bias: Value | None = None,
-    **attributes: float | Ints,
+    **attributes: Annotated[Any, _self_attention],
 ) -> list[Value]:
-    return _self_attention(matrices.gemm(x, w, bias), mask, past, score_bias, **attributes)  # type: ignore[arg-type]
+    return _self_attention(matrices.gemm(x, w, bias), mask, past, score_bias, **attributes)
 
 
 @handles("QAttention", domain=MICROSOFT)
@@ -122,10 +123,10 @@ def quantized_attention(
     x_zero: Value | None = None,
     w_zero: Value | None = None,
     past: Value | None = None,
-    **attributes: float,
+    **attributes: Annotated[Any, _self_attention],
 ) -> list[Value]:
     projected = microsoft_quantized.integer_matmul_to_float(x, w, x_scale, w_scale, x_zero, w_zero, bias)
-    return _self_attention(projected, mask, past, None, **attributes)  # type: ignore[arg-type]
+    return _self_attention(projected, mask, past, None, **attributes)
 
 
 @handles("MultiHeadAttention", domain=MICROSOFT)
@@ -140,7 +141,7 @@ def multi_head_attention(
     past_v: Value | None = None,
     *,
     num_heads: int,
-    **options: float,
+    **options: Annotated[Any, _attend],
 ) -> list[Value]:
     """Keys and values of rank 4 have their heads split and their bias added already."""
     width = build.static_size(q, 2)
@@ -151,7 +152,7 @@ def multi_head_attention(
     )
     if past_k and past_v:
         k, v = build.concat([past_k, k], 2), build.concat([past_v, v], 2)
-    return [_attend(q, k, v, mask, score_bias, **options), k, v]  # type: ignore[arg-type]
+    return [_attend(q, k, v, mask, score_bias, **options), k, v]
 
 
 def _rotated(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
@@ -197,7 +198,7 @@ def rotary_embedding_from(
     *,
     num_heads: int = 0,
     scale: float = 1.0,
-    **attributes: int,
+    **attributes: Annotated[Any, rotary_embedding],
 ) -> Value:
     """A single position is that of the first step. onnxruntime ignores `scale`."""
     if positions.rank < 2:
@@ -240,7 +241,7 @@ def group_query_attention(
         q, k = (_rotated(x, tables[0], tables[1], rotary_interleaved) for x in (q, k))
 
     def cached(past: Value | None, new: Value) -> Value:
-        past, none = past or build.slice_axis(new, 2, 0, 0), (build.ints(0), build.ints(0))
+        past, none = past or new, (build.ints(0), build.ints(0))
         room = build.maximum(as_scalar(as_index(longest)) - length(past, 2), 0)
         y = scatters.tensor_scatter(slicing.padded(past, [none, none, (none[0], room), none]), new, starts)
         return build.select(less(places(y, 2), build.unsqueeze(starts + steps, (1, 2, 3))), y, 0)

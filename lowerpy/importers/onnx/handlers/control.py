@@ -4,7 +4,7 @@ from typing import Any
 
 from lowerpy.errors import Unsupported
 from lowerpy.importers.onnx import flow
-from lowerpy.importers.onnx.common import as_bound, as_scalar
+from lowerpy.importers.onnx.common import as_bound, as_scalar, flipped
 from lowerpy.importers.onnx.flow import Carry, Subgraph
 from lowerpy.importers.onnx.registry import Ints, Item, handles
 from lowerpy.ir import DType, Value, build, ops
@@ -33,10 +33,6 @@ def loop(count: Value | None = None, condition: Value | None = None, *state: Ite
     return [*last, *stacked]
 
 
-def _flipped(x: Value, reverse: int) -> Value:
-    return ops.TensorReverse((0,))(x) if reverse else x
-
-
 @handles("Scan")
 def scan(
     *inputs: Value | None,
@@ -58,15 +54,16 @@ def scan(
             return results[: len(state)], results[len(state) :]
 
         sequences = [
-            _flipped(
+            flipped(
                 build.move_axis(x, setting(scan_input_axes, at), 0),
+                0,
                 setting(directions or scan_input_directions, at),
             )
             for at, x in enumerate(values[-num_scan_inputs:])
         ]
         state, stacked = flow.scan(step, values[:-num_scan_inputs], sequences)
         return state + [
-            build.move_axis(_flipped(y, setting(scan_output_directions, at)), 0, setting(scan_output_axes, at))
+            build.move_axis(flipped(y, 0, setting(scan_output_directions, at)), 0, setting(scan_output_axes, at))
             for at, y in enumerate(stacked)
         ]
 

@@ -1,12 +1,12 @@
 """Convolutions and their transposes, in one to three dimensions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 from lowerpy.errors import Unsupported
 from lowerpy.importers.onnx.handlers import activations
 from lowerpy.importers.onnx.handlers.slicing import padded
-from lowerpy.importers.onnx.handlers.windows import Sliding, sliding
+from lowerpy.importers.onnx.handlers.windows import Geometry, Sliding, sliding
 from lowerpy.importers.onnx.registry import MICROSOFT, Floats, Ints, choice, handles
 from lowerpy.ir import Value, build, dims, ops
 from lowerpy.ir.op import require
@@ -67,10 +67,10 @@ def convolution(
     *,
     group: int = 1,
     kernel_shape: Ints = (),
-    **geometry: Ints | str,
+    **geometry: Geometry,
 ) -> Value:
     require(x.dtype is w.dtype, "its input and filter differ in type")
-    return _convolve(x, w, bias, sliding(x.shape[2:], w.shape[2:], **geometry), group)  # type: ignore[arg-type]
+    return _convolve(x, w, bias, sliding(x.shape[2:], w.shape[2:], **geometry), group)
 
 
 @handles("FusedConv", domain=MICROSOFT)
@@ -82,7 +82,7 @@ def fused_convolution(
     *,
     activation: str = "",
     activation_params: Floats = (),
-    **attributes: Any,
+    **attributes: Annotated[Any, convolution],
 ) -> Value:
     y, parameters = convolution(x, w, bias, **attributes), iter(activation_params)
     y = y + addend if addend else y
@@ -127,11 +127,11 @@ def transposed_convolution(
     kernel_shape: Ints = (),
     output_padding: Ints = (),
     output_shape: Ints = (),
-    **geometry: Ints,
+    **geometry: Geometry,
 ) -> Value:
     require(x.dtype is w.dtype and group > 0, "its input and filter differ in type, or it has no group")
     sizes, window = x.shape[2:], w.static_shape[2:]
-    slide = sliding(sizes, window, **geometry)  # type: ignore[arg-type]
+    slide = sliding(sizes, window, **geometry)
     same = choice(
         {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}, auto_pad, "padding"
     )

@@ -40,7 +40,9 @@ def from_start(indices: Value, size: Value, checked: bool = True) -> Value:
     require(indices.dtype.is_integer, "its indices are not integers")
     if indices.is_known and size.is_known and checked:
         count, numbers = int(size.data), indices.data.astype(np.int64)
-        require(((-count <= numbers) & (numbers < count)).all(), f"an index is out of range for the length {count}")
+        require(
+            ((-count <= numbers) & (numbers < count)).all(), f"an index is out of range for the length {count}"
+        )
         return build.ints(numbers + count * (numbers < 0))
     if _never_negative(indices):
         return as_index(indices)

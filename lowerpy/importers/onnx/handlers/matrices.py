@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 from lowerpy.errors import Unsupported
 from lowerpy.importers.onnx.common import equal, flattened, in_float32, places, total
@@ -46,15 +47,18 @@ def gemm(
 
 @handles("FusedGemm", domain=MICROSOFT)
 def fused_gemm(
-    *inputs: Value | None,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
     activation: str,
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
-    **attributes: float,
+    **attributes: Annotated[Any, gemm],
 ) -> Value:
     second = activation_beta if activation_gamma is None else activation_gamma
-    return activations.named(activation, iter([activation_alpha]), iter([second]))(gemm(*inputs, **attributes))  # type: ignore[arg-type]
+    return activations.named(activation, iter([activation_alpha]), iter([second]))(gemm(a, b, c, **attributes))
 
 
 @handles("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)

@@ -1,7 +1,7 @@
 """The operators that onnxruntime's quantizers write, in its domain com.microsoft."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -129,7 +129,9 @@ def dynamic_matmul(
 
 
 @handles("DynamicQuantizeLSTM", domain=MICROSOFT)
-def dynamic_lstm(x: Value, w: Value, r: Value, *others: Value | None, **attributes: Any) -> list[Value]:
+def dynamic_lstm(
+    x: Value, w: Value, r: Value, *others: Value | None, **attributes: Annotated[Any, recurrent.lstm]
+) -> list[Value]:
     """The activations stay in float32, where onnxruntime rounds them to 8 bits at every step."""
 
     def weights(stored: Value, scale: Any, zero: Any) -> Value:

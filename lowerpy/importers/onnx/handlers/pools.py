@@ -1,7 +1,7 @@
 """Pools, and the operators that put windows back."""
 
 import functools
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -18,14 +18,16 @@ from lowerpy.importers.onnx.common import (
     places,
 )
 from lowerpy.importers.onnx.handlers.scatters import scattered, summed_at
-from lowerpy.importers.onnx.handlers.windows import sliding, window_cells
+from lowerpy.importers.onnx.handlers.windows import Geometry, sliding, window_cells
 from lowerpy.importers.onnx.registry import Ints, handles
 from lowerpy.ir import DType, TensorType, Value, build, dims, ops
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.ir.ops.legacy_pool import Pool
 
 
-def _pool(x: Value, kind: Any, kernel_shape: Ints, ceil_mode: int = 0, counted: int = 0, **geometry: Any) -> Pool:
+def _pool(
+    x: Value, kind: Any, counted: int = 0, *, kernel_shape: Ints, ceil_mode: int = 0, **geometry: Geometry
+) -> Pool:
     slide = sliding(x.shape[2:], kernel_shape, **geometry)
     return Pool(kind, kernel_shape, *slide, bool(ceil_mode), bool(counted))
 
@@ -35,12 +37,14 @@ def _applied(pool: Pool, x: Value) -> Value:
 
 
 @handles("AveragePool")
-def average_pool(x: Value, *, count_include_pad: int = 0, **attributes: Any) -> Value:
+def average_pool(x: Value, *, count_include_pad: int = 0, **attributes: Annotated[Any, _pool]) -> Value:
     return _applied(_pool(x, "average", counted=count_include_pad, **attributes), x)
 
 
 @handles("MaxPool")
-def max_pool(x: Value, *, outputs: int, storage_order: int = 0, **attributes: Any) -> list[Value]:
+def max_pool(
+    x: Value, *, outputs: int, storage_order: int = 0, **attributes: Annotated[Any, _pool]
+) -> list[Value]:
     pool = _pool(x, "max", **attributes)
     y = _applied(pool, x)
     return [y, _places_of_maxima(x, y, pool, bool(storage_order))] if outputs > 1 else [y]
@@ -77,7 +81,7 @@ def _power(x: Value, p: float) -> Value:
 
 @handles("LpPool")
 @in_float32
-def lp_pool(x: Value, *, p: int = 2, **attributes: Any) -> Value:
+def lp_pool(x: Value, *, p: int = 2, **attributes: Annotated[Any, _pool]) -> Value:
     pool = _pool(x, "average", counted=True, **attributes)
     # A sum has to count the overhang too, so that becomes padding.
     pool = pool.replace(padding=pool.reach(ops.FeatureEncode()(x)), ceil_mode=False)
@@ -98,9 +102,9 @@ def global_lp_pool(x: Value, *, p: int = 2) -> Value:
 
 @handles("MaxUnpool")
 def max_unpool(
-    x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Ints, **geometry: Ints
+    x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Ints, **geometry: Geometry
 ) -> Value:
-    slide = sliding(x.shape[2:], kernel_shape, **geometry)  # type: ignore[arg-type]
+    slide = sliding(x.shape[2:], kernel_shape, **geometry)
     sizes = ops.TransposedConvolution(**slide._asdict()).sizes(x.shape[2:], kernel_shape)
     zeros = filled([*x.shape[:2], *sizes], 0, x.dtype, x)
     if shape:
@@ -111,9 +115,9 @@ def max_unpool(
 
 
 @handles("Col2Im")
-def columns_to_image(x: Value, image_shape: Value, block_shape: Value, **geometry: Ints) -> Value:
+def columns_to_image(x: Value, image_shape: Value, block_shape: Value, **geometry: Geometry) -> Value:
     sizes, window = known_ints(image_shape, (), "image shape"), known_ints(block_shape, (), "block shape")
-    slide, cells_each = sliding(sizes, window, **geometry), dims.product(window)  # type: ignore[arg-type]
+    slide, cells_each = sliding(sizes, window, **geometry), dims.product(window)
     batch, channels = x.shape[0], x.shape[1] // cells_each
     image = Value(TensorType(x.dtype, (1, 1, *sizes)))
     steps = ops.Windowed(**slide._asdict()).slid(ops.FeatureEncode()(image), window, 1).shape or ()

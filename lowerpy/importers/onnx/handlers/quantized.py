@@ -4,14 +4,14 @@ ONNX's integers are plain, and each operator brings their scales. Where those ar
 become part of the tensor's type, so that passes can make integer operators of what lies between.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from lowerpy.errors import Unsupported
 from lowerpy.importers.onnx.common import folded, given, iota, length, per_channel
 from lowerpy.importers.onnx.handlers import convolutions, matrices
-from lowerpy.importers.onnx.handlers.windows import Sliding, sliding
+from lowerpy.importers.onnx.handlers.windows import Geometry, Sliding, sliding
 from lowerpy.importers.onnx.registry import MICROSOFT, Ints, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import DType, Quantization, Value, build, constant, dims, ops
@@ -39,6 +39,11 @@ def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: 
     return Quantization(scale.data, zero.data, axis, block)
 
 
+def _suits_activations(quant: Quantization, dtype: DType) -> bool:
+    """Whether the targets have such a type for a tensor that is computed. Weights may have any."""
+    return quant.per_tensor and (dtype.bits == 8 or (dtype is DType.INT16 and not quant.zero_point.any()))
+
+
 def _spread(parameter: Value, x: Value, axis: int, block: int) -> Value:
     """A scale or zero point, shaped to broadcast against `x`."""
     if block and parameter.size != 1:
@@ -63,20 +68,21 @@ def quantize(
     if not dtype.is_integer:
         raise Unsupported("quantizing to a float type is not supported")
     x = build.cast(x, _FLOAT)
-    if quant := _quantization(x, scale, zero, axis, block_size):
+    quant = _quantization(x, scale, zero, axis, block_size)
+    if quant and (_suits_activations(quant, dtype) or folded(x).is_constant):
         return ops.TensorReinterpret(None)(ops.Quantize(dtype, quant)(x))
     steps = x / _spread(build.cast(scale, _FLOAT), x, axis, block_size)
     return rounded_to(dtype, steps, _spread(build.cast(zero, _FLOAT), x, axis, block_size) if zero else 0)
 
 
-def _typed(x: Value, quant: Quantization) -> Value:
-    """The plain integers `x` with a quantized type."""
+def _typed(x: Value, quant: Quantization) -> Value | None:
+    """The plain integers `x` with a quantized type, if they can have it."""
     if x.node and isinstance(x.op, ops.TensorReinterpret) and x.node.inputs[0].quant == quant:
         source: Value = x.node.inputs[0]
         return source
     if (stored := folded(x)).is_constant:
         return constant(stored.data, x.dtype, quant, x.name)
-    return ops.TensorReinterpret(quant)(x)
+    return ops.TensorReinterpret(quant)(x) if _suits_activations(quant, x.dtype) else None
 
 
 @handles("DequantizeLinear")
@@ -84,8 +90,9 @@ def _typed(x: Value, quant: Quantization) -> Value:
 def dequantize(
     x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
-    if x.dtype.is_integer and (quant := _quantization(x, scale, zero, axis, block_size)):
-        y = ops.Dequantize()(_typed(x, quant))
+    quant = _quantization(x, scale, zero, axis, block_size) if x.dtype.is_integer else None
+    if quant and (typed := _typed(x, quant)):
+        y = ops.Dequantize()(typed)
     else:
         y = centred(x, _spread(zero, x, axis, block_size) if zero else constant(0))
         y = y * _spread(build.cast(scale, _FLOAT), x, axis, block_size)
@@ -113,7 +120,7 @@ def quantized_convolution(
     scale: Value,
     zero: Value,
     bias: Value | None = None,
-    **attributes: Any,
+    **attributes: Annotated[Any, convolutions.convolution],
 ) -> Value:
     operands = real(x, x_scale, x_zero), real(w, w_scale, w_zero, 0), real_bias(bias, x_scale, w_scale)
     return quantize(convolutions.convolution(*operands, **attributes), scale, zero)
@@ -152,7 +159,7 @@ def integer_convolution(
     *,
     group: int = 1,
     kernel_shape: Ints = (),
-    **geometry: Any,
+    **geometry: Geometry,
 ) -> Value:
     if x.rank == 5 or not dims.may_equal(x.shape[1], w.shape[1] * group) or not isinstance(x.shape[1], int):
         operands = centred(x, _zero(x_zero, x, 0)), centred(w, _zero(w_zero, w, 0))

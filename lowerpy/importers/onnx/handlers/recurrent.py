@@ -1,10 +1,10 @@
 """RNN, GRU and LSTM, as a loop over time with the input's share of every step computed ahead."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from lowerpy.importers.onnx import flow
-from lowerpy.importers.onnx.common import as_index, filled, folded, greater, iota, length, less
+from lowerpy.importers.onnx.common import as_index, filled, flipped, folded, greater, iota, length, less
 from lowerpy.importers.onnx.handlers import activations as named_activations
 from lowerpy.importers.onnx.registry import Floats, choice, handles
 from lowerpy.ir import Value, build, dims, ops
@@ -54,11 +54,11 @@ def _one_way(driven: Value, cell: Cell, state: list[Value], lengths: Value | Non
             new.type = old.type  # The batch is one size, under however many symbols.
         return after, after[:1]
 
-    flip: Any = ops.TensorReverse((0,)) if reverse else lambda x: x
-    state, (y,) = flow.scan(step, state, [flip(x) for x in (driven, *running)])
+    state, (y,) = flow.scan(step, state, [flipped(x, 0, reverse) for x in (driven, *running)])
+    y = flipped(y, 0, reverse)
     if not lengths:
-        return [flip(y), *state]
-    return [build.select(running[0], flip(y), 0), *(build.select(greater(lengths, 0), x, 0) for x in state)]
+        return [y, *state]
+    return [build.select(running[0], y, 0), *(build.select(greater(lengths, 0), x, 0) for x in state)]
 
 
 def _layer(
@@ -86,9 +86,7 @@ def _layer(
     if layout:
         x, initial = build.move_axis(x, 0, 1), [part and build.move_axis(part, 0, 1) for part in initial]
     (steps, batch, _), hidden = x.shape, r.shape[2]
-    if lengths and set((lengths := folded(lengths)).contents.flat if lengths.contents is not None else [None]) == {
-        steps
-    }:
+    if lengths and lengths.contents is not None and set(lengths.contents.flat) == {steps}:
         lengths = None
     biases = biases or filled([len(reversals), 2 * r.shape[1]], 0, x.dtype, r)
     alphas, betas = iter(activation_alpha), iter(activation_beta)
@@ -99,8 +97,9 @@ def _layer(
 
     results = []
     for index, reverse in enumerate(reversals):
-        halves = map(folded, _gates(_row(biases, index), 2))
-        weights = Weights(_row(w, index), _row(r, index), *halves, peepholes and _row(peepholes, index))  # type: ignore[call-arg,arg-type]
+        input_bias, recurrent_bias = map(folded, _gates(_row(biases, index), 2))
+        own_peepholes = _row(peepholes, index) if peepholes else None
+        weights = Weights(_row(w, index), _row(r, index), input_bias, recurrent_bias, own_peepholes)
         own = functions[index * len(defaults) :][: len(defaults)]
         bias, cell = make_cell(weights, list(map(clipped, own)), own)
         state = [_row(part, index) if part else filled([batch, hidden], 0, x.dtype, x, r) for part in initial]
@@ -124,7 +123,7 @@ def rnn(
     biases: Value | None = None,
     lengths: Value | None = None,
     h: Value | None = None,
-    **attributes: Any,
+    **attributes: Annotated[Any, _layer],
 ) -> list[Value]:
     def make_cell(weights: Weights, functions: Functions, _: Functions) -> tuple[Value, Cell]:
         def cell(carry: flow.Carry, driven: Value, state: list[Value]) -> list[Value]:
@@ -145,7 +144,7 @@ def gru(
     h: Value | None = None,
     *,
     linear_before_reset: int = 0,
-    **attributes: Any,
+    **attributes: Annotated[Any, _layer],
 ) -> list[Value]:
     def make_cell(weights: Weights, functions: Functions, _: Functions) -> tuple[Value, Cell]:
         (gate, activate), hidden = functions, build.static_size(r, 2)
@@ -182,7 +181,7 @@ def lstm(
     peepholes: Value | None = None,
     *,
     input_forget: int = 0,
-    **attributes: Any,
+    **attributes: Annotated[Any, _layer],
 ) -> list[Value]:
     def make_cell(weights: Weights, functions: Functions, unclipped: Functions) -> tuple[Value, Cell]:
         gate, activate, _ = functions

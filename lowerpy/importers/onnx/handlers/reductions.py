@@ -1,7 +1,6 @@
 """Operators that combine or rank the elements along some axes."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from lowerpy.importers.onnx.common import (
     as_index,
     as_scalar,
     at_least,
+    flipped,
     in_float32,
     known,
     known_ints,
@@ -127,9 +127,8 @@ def cumulative_product(x: Value, axis: Value, *, exclusive: int = 0, reverse: in
         earlier = ops.TensorGather(along)(x, build.reshape(build.maximum(source, 0), [x.shape[along]]))
         return build.select(at_least(source, 0), earlier, 1)
 
-    flip: Any = ops.TensorReverse((along,)) if reverse else lambda x: x
-    y: Value = shifted(flip(x), 1) if exclusive else flip(x)
+    y = flipped(x, along, reverse)
+    y = shifted(y, 1) if exclusive else y
     for distance in doublings(x.shape[along]):
         y = y * shifted(y, distance)
-    y = flip(y)
-    return y
+    return flipped(y, along, reverse)

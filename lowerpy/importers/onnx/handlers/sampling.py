@@ -4,7 +4,6 @@ import functools
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from lowerpy.importers.onnx.common import (
     as_index,
@@ -20,7 +19,7 @@ from lowerpy.importers.onnx.common import (
     total,
 )
 from lowerpy.importers.onnx.handlers.resize import clamped, cubic, triangle
-from lowerpy.importers.onnx.handlers.windows import sliding, window_cells
+from lowerpy.importers.onnx.handlers.windows import Geometry, sliding, window_cells
 from lowerpy.importers.onnx.registry import MICROSOFT, Ints, choice, handles
 from lowerpy.ir import Value, build, dims, ops
 from lowerpy.ir.op import require
@@ -167,7 +166,7 @@ def deformable_convolution(
     group: int = 1,
     kernel_shape: Ints = (),
     offset_group: int = 1,
-    **geometry: Any,
+    **geometry: Geometry,
 ) -> Value:
     (batch, channels, *sizes), (outputs, _, *window), steps = x.shape, w.static_shape, shifts.shape[2:]
     count, cells, points = len(sizes), dims.product(window), dims.product(steps)

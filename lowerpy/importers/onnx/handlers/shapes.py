@@ -4,7 +4,7 @@ from lowerpy.errors import NotKnown
 from lowerpy.importers.onnx.common import as_index, as_scalar, at_least, equal, flattened, known_ints, places
 from lowerpy.importers.onnx.registry import MICROSOFT, Floats, Ints, Item, choice, handles
 from lowerpy.importers.onnx.tensors import element_type
-from lowerpy.ir import DType, Value, build, constant, dims, ops
+from lowerpy.ir import Dim, DType, Value, build, constant, dims, ops
 from lowerpy.ir.op import normalize_axis, require
 
 
@@ -82,24 +82,23 @@ def size_of(x: Value) -> Value:
 @handles("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     """Unless `allowzero`, a size of 0 stands for the input's size on that axis."""
-    asked = shape.entries()
+    asked, open_ended = ops.sizes_in(shape), None in shape.entries()
     sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(asked)]
-    dynamic = [size for size in sizes if not isinstance(size, int) or size == -1]
-    if shape.is_known or (None not in sizes and len(dynamic) == 1 and 0 not in sizes):
-        if -1 in sizes and x.type.shape is not None:
-            rest = dims.product(size for size in sizes if size != -1)  # type: ignore[misc]
-            if len(dynamic) > 1 and isinstance(left := x.size // rest, int):
-                sizes[sizes.index(-1)] = left
-        y = build.reshape(x, sizes)  # type: ignore[arg-type]
-        require(dims.may_equal(y.size, x.size) if x.type.shape else True, f"cannot reshape {x.type} to {sizes}")
-        return y
+    if -1 in sizes and x.type.shape is not None and not open_ended:
+        # Sizes often cancel, as in [batch, steps, -1], and leave a number.
+        rest = dims.product(size for size in sizes if size != -1)
+        if rest != 0 and isinstance(left := x.size // rest, int):
+            sizes[sizes.index(-1)] = left
+    dynamic = sum(isinstance(size, Dim) or size == -1 for size in sizes)
+    if shape.is_known or (dynamic == 1 and not open_ended and 0 not in sizes):
+        return build.reshape(x, sizes)
     vector = as_index(shape)
-    if not allowzero and (None in asked or 0 in asked) and x.type.shape != ():
+    if not allowzero and (open_ended or 0 in asked) and x.type.shape:
         own = build.sizes([*x.shape, *[0] * len(asked)][: len(asked)], x)
-        copies = equal(vector, 0) if None in asked else constant([size == 0 for size in asked])
+        copies = equal(vector, 0) if open_ended else constant([size == 0 for size in asked])
         vector = build.select(copies, own, vector)
     y = ops.TensorReshape()(x, vector)
-    y.type = y.type.with_shape(found if size in (None, -1) else size for size, found in zip(sizes, y.shape))  # type: ignore[misc]
+    y.type = y.type.with_shape(found if size == -1 else size for size, found in zip(sizes, y.shape))
     return y
 
 

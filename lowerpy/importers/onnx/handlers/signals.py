@@ -28,7 +28,7 @@ def _transformed(x: Value, size: int, inverse: bool = False, onesided: bool = Fa
     count = min(build.static_size(x, -2), size // 2 + 1 if onesided and inverse else size)
     basis = _basis(size, count, build.static_size(x, -1), inverse, onesided)
     rows = flattened(build.slice_axis(x, -2, 0, count), x.rank - 2)
-    y = ops.FullyConnected()(rows, constant(basis.reshape(-1, rows.shape[1]), x.dtype))  # type: ignore[arg-type]
+    y = ops.FullyConnected()(rows, constant(basis.reshape(-1, count * basis.shape[3]), x.dtype))
     return build.reshape(y, [*x.shape[:-2], *basis.shape[:2]], x)
 
 

@@ -1,6 +1,7 @@
 """Operators that join, cut and pad."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from lowerpy.importers.onnx.common import (
     as_bound,
@@ -19,6 +20,8 @@ from lowerpy.ir.op import normalize_axis, require
 
 # As the end of a backward slice, onnxruntime takes these to mean "all the way".
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+# (start, stop, step), as in a Python slice. A bound may be an int32 scalar.
+Cut: TypeAlias = tuple[int | Value | None, int | Value | None, int]
 
 
 @handles("Concat")
@@ -40,8 +43,7 @@ def split_parts(
     return list(ops.TensorSplit(axis, count).results(x, sizes)) if count > 1 else [x]
 
 
-def sliced(x: Value, cuts: dict[int, tuple[int | Value | None, int | Value | None, int]]) -> Value:
-    """Python's slices (start, stop, step) on some axes. The bounds may be int32 scalars."""
+def sliced(x: Value, cuts: dict[int, Cut]) -> Value:
     cuts = {axis: cut for axis, cut in cuts.items() if cut != (None, None, 1)}
     if not cuts:
         return x
@@ -56,9 +58,7 @@ def _bounds(x: Value | None, attribute: Ints) -> Sequence[int | Value]:
     return [n if isinstance(n, int) else as_bound(entry(x, at)) for at, n in enumerate(x.entries())]
 
 
-def _cut(
-    x: Value, axis: int, start: int | Value, stop: int | Value, step: int
-) -> tuple[int | Value | None, int | Value | None, int]:
+def _cut(x: Value, axis: int, start: int | Value, stop: int | Value, step: int) -> Cut:
     """One axis of a Slice as Python's slice, with small bounds and None for those that cut nothing."""
     require(step != 0, "a step is 0")
     size = x.shape[axis]
@@ -96,7 +96,7 @@ def slice_axes(
     first, last = _bounds(begin, starts), _bounds(end, ends)
     along = [normalize_axis(axis, x.rank) for axis in known_ints(axes_input, axes, "axes") or range(len(first))]
     steps = known_ints(strides, (1,) * len(first), "steps")
-    return sliced(x, {axis: _cut(x, axis, *cut) for axis, *cut in zip(along, first, last, steps, strict=True)})  # type: ignore[arg-type]
+    return sliced(x, {cut[0]: _cut(x, *cut) for cut in zip(along, first, last, steps, strict=True)})
 
 
 def _edge(place: Value, size: Value) -> Value:

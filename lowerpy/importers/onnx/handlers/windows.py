@@ -1,6 +1,6 @@
 """The attributes that convolutions and pools share."""
 
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from lowerpy.importers.onnx.common import iota, number
 from lowerpy.importers.onnx.registry import Ints, choice
@@ -45,6 +45,9 @@ def sliding(
     if auto_pad == "SAME_LOWER":
         return result._replace(padding=tuple((after, before) for before, after in result.pads(sizes, window)))
     return result
+
+
+Geometry: TypeAlias = Annotated[Any, sliding]
 
 
 def window_cells(x: Value, steps: Shape, window: Ints, slide: Sliding, *sources: Value) -> list[Value]:
