@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lowerpy.errors import LowerpyError, NotKnown, Unsupported
-from lowerpy.ir import Array, Graph, Node, Op, Value, constant, constants, ops
+from lowerpy.ir import Array, DType, Graph, Node, Op, Value, constant, constants, ops
 from lowerpy.ir.interpreter import Interpreter, byte_count, compute_in_reals
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import Rule, rewrite, rule
@@ -18,6 +18,8 @@ MAX_FOLDED_BYTES = 4 * 2**30
 # Folding may grow the file by this many bytes for any one node, and beyond that by this share in all.
 ALLOWED_GROWTH = 4096
 ALLOWED_SHARE = 0.01
+# About what an operator and its result take in a file.
+OPERATOR_BYTES = 128
 # What grows too much to keep may shrink again further on. This many bytes are computed on that chance.
 SPECULATION = 32 * 2**20
 
@@ -86,9 +88,11 @@ def _folding(spare: int, speculation: int) -> Rule:
         # Each consumer of a shared constant pays for its share of it.
         freed = sum((held[x][1] if x in held else _file_bytes(x)) // max(x.uses, 1) for x in operands)
         size = sum(map(_file_bytes, node.outputs))
-        excess = max(size - freed - ALLOWED_GROWTH, 0)
-        keep = excess == 0 or (excess <= spare and not isinstance(op, ops.Dequantize | ops.Cast))
-        if not keep and (size > speculation or freed > constants.SMALL):
+        # A model has hundreds of half-float weights, and a runtime widens each of them once.
+        widens = isinstance(op, ops.Dequantize | ops.Cast) and operands[0].dtype is DType.FLOAT16
+        excess = max(size - freed - (OPERATOR_BYTES if widens else ALLOWED_GROWTH), 0)
+        keep = excess <= (0 if widens else spare)
+        if not keep and (size > speculation or freed > constants.SMALL or widens):
             return None
         try:
             results = evaluate_ahead(node, [x and (held[x][0] if x in held else x.data) for x in inputs])

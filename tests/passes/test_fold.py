@@ -55,6 +55,12 @@ def test_quantized_weights_are_rearranged_but_never_computed_with():
     assert rewritten(fold.FOLD, [x], [y]) == "ReLU Dequantize EltwiseAdd"
 
 
+@pytest.mark.parametrize(("size", "expected"), [(64, "EltwiseAdd"), (65, "Dequantize EltwiseAdd")])
+def test_half_floats_stay_halves_unless_they_are_few(size, expected):
+    x, halves = f32(size), constant(weights(size).data, DType.FLOAT16)
+    assert rewritten(fold.FOLD, [x], [x + ops.Dequantize()(halves)]) == expected
+
+
 def test_a_constant_condition_picks_its_branch():
     x, a, b = f32(2), f32(2), f32(2)
     (y,) = ops.If(Graph([a], [ops.Tanh()(a)]), Graph([b], [ops.ReLU()(b)])).results(constant(False), x)
