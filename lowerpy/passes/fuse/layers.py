@@ -23,24 +23,22 @@ def scale_weights(w: Value, factors: Array, axis: int) -> Value | None:
     source = stored(w)
     if source is None or (max(w.uses, source.uses) > 1 and source.data.size > SMALL):
         return None
+    spread = factors.astype(np.float32).reshape(-1, *[1] * (w.rank - axis - 1))
+    data, quant = source.data, source.quant
     if source.dtype is DType.FLOAT32:
-        spread = factors.astype(np.float32).reshape(-1, *[1] * (w.rank - axis - 1))
-        return constant(computed(np.multiply, source.data, spread), name=source.name)
-    quant = source.quant
-    if quant is None or quant.block or not (factors > 0).all():
+        return constant(computed(np.multiply, data, spread), name=source.name)
+    if quant is None or quant.block or not (quant.scale.min() * abs(spread) >= np.finfo(np.float32).tiny).all():
         return None
-    if factors.size > 1:
-        # Kernels take a scale for each channel only with symmetric int8 weights.
-        if (
-            source.dtype is not DType.INT8
-            or quant.zero_point.any()
-            or not (quant.per_tensor or quant.axis == axis)
-        ):
+    # Kernels take a scale for each channel only with symmetric int8 weights, and only those can change sign.
+    symmetric = source.dtype is DType.INT8 and not quant.zero_point.any()
+    if factors.size > 1 and not (symmetric and (quant.per_tensor or quant.axis == axis)):
+        return None
+    if (factors < 0).any():
+        if not symmetric or data.min() == -128:
             return None
-        quant = Quantization(quant.scale * factors, 0, axis)
-    else:
-        quant = Quantization(quant.scale * factors, quant.zero_point, quant.axis)
-    scaled = constant(source.data, source.dtype, quant, source.name)
+        data = computed(np.multiply, data, np.sign(spread).astype(np.int8))
+    quant = Quantization(quant.scale * abs(factors), quant.zero_point, axis if factors.size > 1 else quant.axis)
+    scaled = constant(data, source.dtype, quant, source.name)
     return scaled if w is source else ops.Dequantize()(scaled)
 
 

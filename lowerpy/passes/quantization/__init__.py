@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from lowerpy.ir import Graph, Model
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.quantization import half, hybrid, integer, storage
+from lowerpy.passes.quantization import four_bit, half, hybrid, integer, storage
 from lowerpy.passes.rules import rewrite
 
 
@@ -31,5 +31,10 @@ HYBRID = _pass(
     lambda graph, context: rewrite(graph, [hybrid.make_hybrid]),
 )
 HALF = _pass("widen-float16", "compute in float32, with the weights left in float16", half.widen_float16)
+FOUR_BIT = _pass(
+    "keep-four-bits",
+    "dense layers on 4-bit weights to hybrid operators",
+    four_bit.keep_four_bits,
+)
 BEFORE_LAYOUT = (HALF, HYBRID, SINK)
-AFTER_FUSION = (INTEGER,)
+AFTER_FUSION = (INTEGER, FOUR_BIT)

@@ -1,5 +1,7 @@
 """Turn dynamically quantized products into hybrid operators: float data, int8 weights, quantized inside."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lowerpy.ir import DType, Node, Op, Quantization, Value, build, constant, ops
@@ -28,10 +30,16 @@ def _before_quantizing(q: Value, zero_point: Value) -> tuple[Value, Value] | Non
     return None
 
 
+def lowest_and_step(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The start and the step of 255 steps that span zero and the elements along `axes`."""
+    lowest = build.minimum(build.reduce(ops.ReduceFunc.MIN, x, axes), 0)
+    highest = build.maximum(build.reduce(ops.ReduceFunc.MAX, x, axes), 0)
+    return lowest, build.maximum((highest - lowest) / 255, _LEAST_STEP)
+
+
 def _rounded(x: Value) -> Value:
-    """`x` rounded to 255 steps over its own range and zero, as the source rounds it, but left in float."""
-    high, low = (build.reduce(func, x, range(x.rank)) for func in (ops.ReduceFunc.MAX, ops.ReduceFunc.MIN))
-    step = build.maximum((build.maximum(high, 0) - build.minimum(low, 0)) / 255, _LEAST_STEP)
+    """`x` rounded as the source rounds it, but left in float."""
+    _, step = lowest_and_step(x, range(x.rank))
     return ops.EltwiseRound()(x / step) * step
 
 

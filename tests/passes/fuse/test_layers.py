@@ -89,11 +89,19 @@ def test_float16_weights_take_a_bias_but_no_scale():
     assert rewritten(PASSES, [x], [y], tolerance=1e-6) == "Dequantize FullyConnected EltwiseMul"
 
 
-@pytest.mark.parametrize(("scale", "left"), [([1, 2, 3, 4], ""), (3, ""), ([1, -2, 3, 4], " EltwiseMul")])
-def test_a_positive_scale_folds_into_the_scales_of_quantized_weights(scale, left):
-    x = f32(2, 4)
-    y = ops.FullyConnected()(x, int8(4, 4)) * scale
-    assert rewritten(PASSES, [x], [y]) == "FullyConnected" + left
+@pytest.mark.parametrize(
+    ("scale", "lowest", "left"),
+    [
+        pytest.param([1, 2, 3, 4], -128, "", id="by channel"),
+        pytest.param(3, -128, "", id="one"),
+        pytest.param([1, -2, 3, 4], -127, "", id="negative"),
+        pytest.param([1, -2, 3, 4], -128, " EltwiseMul", id="negative, on a weight with no opposite"),
+        pytest.param([1, 0, 3, 4], -127, " EltwiseMul", id="zero"),
+    ],
+)
+def test_a_scale_folds_into_the_scales_of_quantized_weights(scale, lowest, left):
+    x, w = f32(2, 4), constant([[lowest, 5, -9, 127]] * 4, DType.INT8, Quantization(0.01))
+    assert rewritten(PASSES, [x], [ops.FullyConnected()(x, w) * scale]) == "FullyConnected" + left
 
 
 def test_an_activation_that_rescales_stays():

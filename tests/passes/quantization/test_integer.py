@@ -96,6 +96,12 @@ def test_a_uint8_network_runs_in_int8_throughout():
     assert kernels([x], [y]) == " ".join(f"{name}:i8" for name in expected.split()) + " Quantize:u8"
 
 
+def test_a_batch_norm_before_the_quantization_joins_the_integer_layer():
+    x = f32(1, 4, 4, 4)
+    y = source_conv(rounded(x), stored(4, 4, 3, 3, axis=0)) * weights(4, 1, 1) + weights(4, 1, 1, seed=1)
+    assert kernels([x], [quantize(y)]) == "Quantize:i8 TensorTranspose:i8 Conv2D:i8 TensorTranspose:i8"
+
+
 def test_a_result_that_is_also_needed_in_float_stays_float():
     x = f32(2, 4)
     y = ops.MatMul()(rounded(x), stored(4, 4))
