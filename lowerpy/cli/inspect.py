@@ -41,13 +41,16 @@ def _section(title: str, rows: Sequence[Sequence[object]], align: str) -> None:
 def _show(path: Path, found: "Summary") -> None:
     graphs = f" in {len(found.graphs)} graphs" if len(found.graphs) > 1 else ""
     stored = ", ".join(f"{options.byte_size(size)} {dtype}" for dtype, size in found.weight_bytes.items())
-    dynamic = f", without {found.uncounted_layers} layers of dynamic size (pin them with --input-shape)"
+    cost = f"{found.multiply_adds:,}"
+    if found.uncounted_layers:
+        cost = f"more than {cost}" if found.multiply_adds else "unknown"
+        cost += f": {found.uncounted_layers} layers have dynamic sizes, which --input-shape can pin"
     overview = {
         "format": f"{found.format}, {options.byte_size(found.size or 0)}",
         "description": found.description[:200],
         "operators": f"{sum(found.operators.values()):,}{graphs}",
         "parameters": f"{found.parameters:,}" + f" ({stored})" * bool(stored),
-        "multiply-adds": f"{found.multiply_adds:,}" + dynamic * bool(found.uncounted_layers),
+        "multiply-adds": cost,
         "quantization": found.quantization,
     }
     click.secho(printable(str(path)), bold=True)
@@ -56,7 +59,8 @@ def _show(path: Path, found: "Summary") -> None:
     _section("Outputs", [(y["name"], y["type"]) for y in found.outputs], "<<")
     for signature in found.signatures:
         ends = [(side[:-1], end["name"], end["type"]) for side in ("inputs", "outputs") for end in signature[side]]
-        _section(f"Signature {signature['key']}", ends, "<<<")
+        repeats = (signature["inputs"], signature["outputs"]) == (found.inputs, found.outputs)
+        _section(f"Signature {signature['key']}", [("the inputs and outputs above",)] if repeats else ends, "<<<")
     metadata = [(entry["name"], entry["text"] or options.byte_size(entry["size"])) for entry in found.metadata]
     _section("Metadata", metadata + [(name, "attached file") for name in found.attached_files], "<<")
     _section("Operators", [(count, name) for name, count in found.operators.items()], "><")
@@ -64,9 +68,9 @@ def _show(path: Path, found: "Summary") -> None:
     layers = [("multiply-adds", "share", "parameters", "operator", "result", "name")]
     for layer in found.heaviest:
         count = layer["multiply_adds"]
-        cost = ("?", "") if count is None else (f"{count:,}", f"{count / (found.multiply_adds or 1):.0%}")
+        work = ("?", "") if count is None else (f"{count:,}", f"{count / (found.multiply_adds or 1):.0%}")
         layers.append(
-            (*cost, f"{layer['parameters']:,}", layer["operator"], layer["result"], _tail(layer["name"]))
+            (*work, f"{layer['parameters']:,}", layer["operator"], layer["result"], _tail(layer["name"]))
         )
     _section("Heaviest layers", layers if found.heaviest else [], ">>><<<")
 

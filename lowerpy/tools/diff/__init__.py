@@ -1,19 +1,22 @@
 """What differs between two models, in any formats."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowerpy.errors import Unsupported
 from lowerpy.files import PathLike
+from lowerpy.importers import load
 from lowerpy.ir import Graph, Model, Node, TensorType, Value, ops
 from lowerpy.ir.networkx_view import plain
-from lowerpy.tools.convert import Shapes, collector_paused
+from lowerpy.tools.convert import Shapes, collector_paused, convert
 from lowerpy.tools.diff.interface import Ends, inputs_of, interface_changes, outputs_of, paired
 from lowerpy.tools.diff.matching import Matching, is_leaf
 from lowerpy.tools.diff.tensors import data_change, type_change
-from lowerpy.tools.script import Stage, advance, context_for, model_at
+from lowerpy.tools.script import Stage, model_at
 
 KINDS = ("interface", "operators", "weights")
 
@@ -37,19 +40,28 @@ def diff(
     """The differences between two files or models; none if they are the same graph with the same weights.
 
     The names of inner tensors, the order of independent nodes and metadata do not count.
-    stage: how far to convert both first. By default an ONNX model and one of another format are compared
-    at "final", since they spell the same layers differently, and any others as "imported".
+    stage: how far to convert both first. By default they are compared as imported, but an ONNX model is
+    converted to the other's format, for `target`, since the formats spell the same layers differently.
     tolerance: how far an element of a float weight may differ.
     """
-    with collector_paused():
+    with collector_paused(), ExitStack() as stack:
         a, b = (model_at(source, stage or "imported", target, input_shapes) for source in (first, second))
-        if stage is None and (a.format == "onnx") != (b.format == "onnx"):
-            target = target or ("litert" if "tflite" in (a.format, b.format) else "onert")
-            for model in (a, b):
-                advance(model, "final", context_for(target, None))
+        if stage is None:
+            a, b = _in_format_of(b, a, target, stack), _in_format_of(a, b, target, stack)
         found = [Difference("interface", message) for message in interface_changes(a, b)]
         _Comparison(tolerance, found).run(a, b)
     return sorted(found, key=lambda difference: KINDS.index(difference.kind))
+
+
+def _in_format_of(other: Model, model: Model, target: str | None, stack: ExitStack) -> Model:
+    """An ONNX model that cannot be converted is compared as it is."""
+    if model.format == "onnx" and other.format in ("tflite", "circle"):
+        import tempfile
+
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        with suppress(Unsupported):
+            return load(convert(model, f"{folder}/model.{other.format}", target=target).destination)
+    return model
 
 
 class _Comparison:
@@ -106,6 +118,8 @@ class _Comparison:
     def nodes(self, a: Node, b: Node, matching: Matching) -> None:
         self.pairs += zip(a.op.graphs, b.op.graphs)
         ours, theirs = _attributes(a), _attributes(b)
+        if (stored := _stored_options(a)) and (other := _stored_options(b)):
+            ours, theirs = ours | stored, theirs | other
         for name in ours | theirs if ours != theirs else ():
             if (old := ours.get(name)) != (new := theirs.get(name)):
                 self.report("operators", f"{a}: {name} {plain(old)} -> {plain(new)}")
@@ -126,6 +140,8 @@ class _Comparison:
             matching.values[x] = y
             if change := type_change(x.type, y.type):
                 self.report("operators", f"{where}: {change}")
+            elif not np.array_equal(x.extra.get("data", ()), y.extra.get("data", ())):
+                self.report("weights", f"{where}: the variable starts with other data")
         elif x is None or y is None or matching.values.get(x) is not y:
             # A node that only one side has is reported already, and so explains the new wiring.
             gone = x and x.node and x.node not in matching.nodes
@@ -139,6 +155,13 @@ def _is_stateful(node: Node) -> bool:
 
 def _described(node: Node) -> str:
     return f"{node} giving {', '.join(str(y.type) for y in node.outputs)}" if node.outputs else str(node)
+
+
+def _stored_options(node: Node) -> dict[str, Any]:
+    """What a TFLite or circle file says of an operator's kernel, which the IR carries and does not interpret."""
+    extra = node.origin.extra if node.origin else {}
+    intermediates = {f"intermediate {at}": x.quant for at, x in enumerate(extra.get("intermediates", ()))}
+    return {**extra.get("options", {}), **intermediates}
 
 
 def _attributes(node: Node) -> dict[str, Any]:

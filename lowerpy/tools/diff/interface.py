@@ -47,7 +47,7 @@ def _ends(side: str, first: Ends, second: Ends, ordered: bool = True) -> Iterato
 def interface_changes(a: Model, b: Model) -> Iterator[str]:
     yield from _ends("input", inputs_of(a.main), inputs_of(b.main))
     yield from _ends("output", outputs_of(a.main), outputs_of(b.main))
-    # A signature that repeats the main graph's own names says nothing more, and ONNX has none.
+    # A signature that repeats the main graph's own names says nothing more, so it is as good as none.
     if all(model.signatures in ([], [default_signature(model.main)]) for model in (a, b)):
         return
     ours, theirs = ({signature.key: signature for signature in model.signatures} for model in (a, b))

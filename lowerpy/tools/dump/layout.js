@@ -4,8 +4,8 @@ const GAP_X = 24, LANE = 12, GAP_Y = 44, SWEEPS = 8;
 // Past this many bends, long edges are drawn straight instead of being led around the nodes.
 const MAX_BENDS = 300000;
 
-// Gives each node (in execution order, with `width`, `height`, `from` and `to`) its centre `x`, `y`,
-// and each edge its `points`. Returns the bounds of the drawing.
+// Gives each node (in execution order, with `width`, `height`, `from` and `to`) its centre `x`, `y`.
+// Returns the `bounds` of the drawing and its `wires`: pieces of edges, each with its `points`.
 function layOut(nodes, edges) {
   assignRanks(nodes);
   const layers = buildLayers(nodes, edges);
@@ -25,8 +25,7 @@ function layOut(nodes, edges) {
     const slant = layer.reduce((most, a) => a.below.reduce((m, b) => Math.max(m, Math.abs(a.x - b.x)), most), 0);
     bounds.bottom += height + GAP_Y + Math.min(slant / 12, 2 * GAP_Y);
   }
-  for (const node of nodes) route(node);
-  return bounds;
+  return { bounds, wires: nodes.flatMap(node => [...stretches(node), ...arrivals(node)]) };
 }
 
 // Every node as early as it can be; then side chains, such as those of weights, move down to their readers.
@@ -141,24 +140,29 @@ function straighten(layers) {
   }
 }
 
-// The points of the edges into `node`, which arrive side by side in the order that they come from.
-function route(node) {
+const exit = cell => (cell.isBend ? [] : [[cell.x, cell.y + cell.height / 2]]).concat([[cell.x, cell.bottom]]);
+
+// The last stretch of each edge into `node`. They arrive side by side, in the order that they come from.
+function arrivals(node) {
   const last = edge => edge.lane[edge.skipped - 1] ?? edge.source;
   const step = Math.min(14, (node.width - 20) / node.from.length);
-  node.from.toSorted((a, b) => last(a).x - last(b).x).forEach((edge, at) => {
-    const { source } = edge, x = node.x + (at - (node.from.length - 1) / 2) * step;
-    const points = [[source.x, source.y + source.height / 2], [source.x, source.bottom]];
-    for (let index = 0; index < edge.skipped; ) {
-      const first = edge.lane[index];
-      index = Math.min((first.straightTo ??= straightTo(edge.lane, index)), edge.skipped);
-      points.push([first.x, first.top], [first.x, edge.lane[index - 1].bottom]);
-    }
-    edge.points = [...points, [x, node.top], [x, node.y - node.height / 2]];
+  return node.from.toSorted((a, b) => last(a).x - last(b).x).map((edge, at) => {
+    const x = node.x + (at - (node.from.length - 1) / 2) * step;
+    return { source: edge.source, edge, points: [...exit(last(edge)), [x, node.top], [x, node.y - node.height / 2]] };
   });
 }
 
-function straightTo(lane, start) {
-  let end = start + 1;
-  while (end < lane.length && lane[end].x === lane[start].x) end++;
-  return end;
+// The lanes out of `node`, cut where one turns or an edge leaves it, so that each piece is drawn once.
+function stretches(node) {
+  const wires = [];
+  for (const lane of node.lanes.filter(Boolean)) {
+    let start = 0;
+    lane.forEach((bend, at) => {
+      if (bend.below.length === 1 && lane[at + 1]?.x === bend.x) return;
+      const points = [...exit(lane[start - 1] ?? node), [bend.x, lane[start].top], [bend.x, bend.bottom]];
+      wires.push({ source: node, lane, start, points });
+      start = at + 1;
+    });
+  }
+  return wires;
 }

@@ -68,20 +68,22 @@ function measure(node) {
   node.family = node.kind === "op" ? family : "end";
 }
 
-function trace(edge) {
-  const { points } = edge;
-  edge.path = `M${points[0]}` + points.slice(1).map(([x, y], at) => {
+function trace(wire) {
+  const { points } = wire, [[startX, top], [endX, bottom]] = [points[0], points.at(-1)];
+  const steps = points.slice(1).map(([x, y], at) => {
     const [lastX, lastY] = points[at], middle = (y + lastY) / 2;
     return x === lastX ? `V${y}` : `C${lastX},${middle} ${x},${middle} ${x},${y}`;
-  }).join("");
-  edge.left = points.reduce((least, [x]) => Math.min(least, x), Infinity);
-  edge.right = points.reduce((most, [x]) => Math.max(most, x), -Infinity);
+  });
+  wire.path = `M${points[0]}${steps.join("")}`;
+  wire.arrow = wire.edge ? `M${endX},${bottom}l-3.5,-7h7z` : "";
+  Object.assign(wire, { top, bottom, left: Math.min(startX, endX), right: Math.max(startX, endX) });
 }
 
 function show(graph) {
   if (!graph.bounds) {
     graph.nodes.forEach(measure);
-    graph.bounds = layOut(graph.nodes, graph.edges);
+    Object.assign(graph, layOut(graph.nodes, graph.edges));
+    graph.wires.forEach(trace);
   }
   [shown, $("graphs").selectedIndex] = [graph, graphs.indexOf(graph)];
   fit();
@@ -119,7 +121,11 @@ function zoom(factor, [x, y] = [view.x, view.y]) {
 
 const pan = (dx, dy) => move({ x: view.x + dx / view.scale, y: view.y + dy / view.scale });
 const box = ({ x, y, width, height }) => `M${x - width / 2},${y - height / 2}h${width}v${height}h${-width}z`;
-const touchesChosen = edge => edge.source === chosen || edge.target === chosen;
+
+function touchesChosen({ source, edge, lane, start }) {
+  const leadsThere = edge ? edge.target === chosen : chosen?.from.some(to => to.lane === lane && start < to.skipped);
+  return source === chosen || leadsThere;
+}
 
 function draw() {
   frame = null;
@@ -127,22 +133,20 @@ function draw() {
   const reachX = width / 2 / scale + 120, reachY = height / 2 / scale + 60;
   const inView = node => Math.abs(node.x - x) < reachX && Math.abs(node.y - y) < reachY;
   const nodes = shown.nodes.filter(inView);
-  const edges = shown.edges.filter(edge => {
-    if (edge.source.y > y + reachY || edge.target.y < y - reachY) return false;
-    if (!edge.path) trace(edge);
-    return edge.left < x + reachX && edge.right > x - reachX;
-  });
+  const wires = shown.wires.filter(
+    ({ top, bottom, left, right }) => top < y + reachY && bottom > y - reachY && left < x + reachX && right > x - reachX,
+  );
   const path = (kind, parts) => shape("path", { class: kind, d: parts.join("") });
-  const wires = (kind, some) => [
-    path(`wire ${kind}`, some.map(edge => edge.path)),
-    path(`arrow ${kind}`, far ? [] : some.map(edge => `M${edge.points.at(-1)}l-3.5,-7h7z`)),
+  const wiring = (kind, some) => [
+    path(`wire ${kind}`, some.map(wire => wire.path)),
+    path(`arrow ${kind}`, far ? [] : some.map(wire => wire.arrow)),
   ];
   const bands = Object.entries(Object.groupBy(far ? nodes : [], node => node.family));
   $("scene").setAttribute("class", far ? "far" : "");
   $("scene").setAttribute("transform", `translate(${width / 2 - x * scale},${height / 2 - y * scale}) scale(${scale})`);
   $("scene").replaceChildren(
-    ...wires("", edges),
-    ...wires("chosen", edges.filter(touchesChosen)),
+    ...wiring("", wires),
+    ...wiring("chosen", wires.filter(touchesChosen)),
     ...bands.map(([family, members]) => path(`band ${family}`, members.map(box))),
     ...(far ? [] : [...nodes.flatMap(shapeLabels), ...nodes.map(node => (node.card ??= card(node)))]),
     path("outline", found.filter(node => node.graph === shown && inView(node)).map(box)),

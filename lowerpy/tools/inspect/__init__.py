@@ -147,23 +147,19 @@ def _operators(model: Model) -> Counter[str]:
 def _quantization(model: Model) -> str:
     weights: set[str] = set()
     activations: set[str] = set()
-    for value in (value for graph in model.all_graphs() for value in graph.values()):
-        label, quant = value.dtype.name.lower(), value.quant
+    for graph in model.all_graphs():
+        fixed = costs.parameters_behind(graph)
         # Biases are 32 or 64 bits wide whatever the scheme.
-        if quant and value.dtype.bits <= 16 and not value.is_variable:
-            if value.is_constant or (value.node and value.node.inputs[:1] and _is_constant(value.node.inputs[0])):
+        for value in (value for value in graph.values() if value.dtype.bits <= 16 and not value.is_variable):
+            label, quant = value.dtype.name.lower(), value.quant
+            if quant and value in fixed:
                 grain = "per-tensor" if quant.per_tensor else "blockwise" if quant.block else "per-channel"
                 weights.add(f"{label} {grain}")
-            else:
+            elif quant:
                 activations.add(label)
-        elif value.is_constant and value.dtype in (DType.FLOAT16, DType.BFLOAT16):
-            weights.add(label)
-    if not weights and not activations:
-        return "none"
-    return (
-        f"weights {', '.join(sorted(weights)) or 'float'}; activations {', '.join(sorted(activations)) or 'float'}"
-    )
-
-
-def _is_constant(value: Value | None) -> bool:
-    return bool(value and value.is_constant)
+            elif costs.is_parameter(value) and value.dtype not in (DType.BOOL, DType.STRING):
+                weights.add(label)
+    # ONNX stores bare integers and gives them their scales in a node.
+    weights -= {scheme.split()[0] for scheme in weights if " " in scheme}
+    stored, computed = (", ".join(sorted(found)) or "float" for found in (weights, activations))
+    return f"weights {stored}; activations {computed}" if weights or activations else "none"

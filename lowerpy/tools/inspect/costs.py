@@ -32,16 +32,21 @@ def stored_bytes(value: Value) -> int:
     return value.encoded.raw.nbytes if value.encoded else -(-elements(value) * value.dtype.bits // 8)
 
 
+def parameters_behind(graph: Graph) -> dict[Value, int]:
+    """For each constant, and each result of constants alone, the parameters that it carries."""
+    carried = {value: elements(value) * is_parameter(value) for value in graph.values() if value.is_constant}
+    for node in graph.nodes:
+        if node.outputs and (operands := node.operands) and all(x in carried for x in operands):
+            carried |= dict.fromkeys(node.outputs, max(carried[x] for x in operands) // len(node.outputs))
+    return carried
+
+
 def layers(graph: Graph) -> Iterator[Layer]:
     """Weights count towards the layer that uses them, even if they are dequantized or transposed first."""
-    carried = {value: elements(value) * is_parameter(value) for value in graph.values() if value.is_constant}
+    carried = parameters_behind(graph)
     groups: dict[int, list[Node]] = {}
     for node in graph.nodes:
-        operands = node.operands
-        if operands and all(x in carried for x in operands):
-            share = max(carried[x] for x in operands) // max(len(node.outputs), 1)
-            carried.update(dict.fromkeys(node.outputs, share))
-        else:
+        if node.outputs and node.outputs[0] not in carried:
             groups.setdefault(id(node.origin or node), []).append(node)
     for nodes in groups.values():
         last = nodes[-1]

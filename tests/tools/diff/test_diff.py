@@ -89,6 +89,13 @@ def test_a_custom_operators_options():
     assert found.endswith("-> b'other'")
 
 
+def test_a_kernel_option_that_only_the_file_has():
+    first, second = (lowerpy.load(MODELS / "cnn.tflite") for _ in range(2))
+    node = next(node for node in second.main.nodes if isinstance(node.op, ops.FullyConnected))
+    node.origin.extra["options"]["asymmetric_quantize_inputs"] = True
+    assert messages(first, second) == [f"operators: {node}: asymmetric_quantize_inputs False -> True"]
+
+
 def test_interface():
     def difference(names, shape=(2,), signed=("a", "b")):
         x, y = named(f32(*shape), names[0]), named(f32(2), names[1])
