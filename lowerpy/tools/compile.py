@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lowerpy.errors import InvalidInput, NotKnown
+from lowerpy.errors import InvalidInput, NotKnown, Unsupported
 from lowerpy.exporters import acl, cpp
 from lowerpy.exporters.cpp.generator import Backend
 from lowerpy.files import PathLike, replacing_folder
-from lowerpy.ir import Model, edit
-from lowerpy.passes import pipeline, shapes
+from lowerpy.ir import DType, Model, Value, edit, ops
+from lowerpy.passes import pipeline
 from lowerpy.passes.manager import Context, PassRecord, run_passes
-from lowerpy.passes.targets import native
+from lowerpy.passes.targets import fit, native
 from lowerpy.tools.convert import Shapes, as_model, collector_paused
 
 
@@ -56,7 +56,12 @@ def compile(
         model = as_model(source, input_shapes)
         _keep_one_entry(model, signature)
         edit.require_imported(model)
-        records = run_passes(model, pipeline.choose(model, context), context, after=_require_fixed_inputs)
+        steps = pipeline.choose(model, context)
+        records = run_passes(model, [step for step in steps if step not in pipeline.FITTING], context)
+        _require_fixed_shapes(model)
+        records += run_passes(model, [fit.PASS], context)
+        if context.will_not_run:
+            raise Unsupported("\n  ".join([f"these operators cannot run on {backend}:", *context.will_not_run]))
         with replacing_folder(destination) as folder:
             sizes = generator.write(model, folder)
     seconds = time.perf_counter() - started
@@ -84,6 +89,18 @@ def _keep_one_entry(model: Model, key: str | None) -> None:
     model.signatures = [entry._replace(graph=0) for entry in model.signatures if entry.graph == chosen]
 
 
-def _require_fixed_inputs(model: Model, record: PassRecord) -> None:
-    if record.name == shapes.PASS.name and (free := [x for x in model.main.inputs if not x.type.is_static]):
+def _is_fixed(x: Value) -> bool:
+    return x.type.is_static or x.dtype is DType.RESOURCE
+
+
+def _require_fixed_shapes(model: Model) -> None:
+    if free := [x for x in model.main.inputs if not x.type.is_static]:
         raise NotKnown(f"C++ needs fixed shapes; pin {', '.join(map(str, free))} with --input-shape")
+    causes = fit.Findings()
+    for node in model.all_nodes():
+        is_cause = all(map(_is_fixed, node.operands)) and not all(map(_is_fixed, node.outputs))
+        # A custom operator is refused later, for what it is.
+        if is_cause and not isinstance(node.op, ops.Opaque):
+            causes.add(node, "the shape of its result depends on the data")
+    if causes.groups:
+        raise Unsupported("\n  ".join(["C++ needs shapes that are known before a run:", *causes.lines()]))

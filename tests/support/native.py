@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
-from support.graphs import assert_close, model_of, tensor
+from support.graphs import assert_close, model_of, tensor, weights
 from support.op_cases import cases_of
 
 import lowerpy
-from lowerpy.ir import DType
+from lowerpy.ir import Activation, DType, ops
 from lowerpy.ir.interpreter import Interpreter
 
 # Where .ci/install-tools unpacks Debian's arm64 packages.
@@ -34,7 +34,7 @@ class Workshop:
     """One build folder for many models, so that the kernels are compiled once."""
 
     def __init__(self, folder, *settings, launcher=()):
-        require("cmake", "make")
+        require("cmake", "ninja")
         self.folder, self.settings, self.launcher = Path(folder), settings, launcher
         self.source, self.binary = self.folder / "source", self.folder / "build"
         self.params = self.source / "model.params"
@@ -48,12 +48,13 @@ class Workshop:
             if new.suffix == ".params" or not old.exists() or old.read_bytes() != new.read_bytes():
                 old.parent.mkdir(parents=True, exist_ok=True)
                 new.replace(old)
-        configured = call("cmake", "-S", self.source, "-B", self.binary, *self.settings)
+        # Unlike make, Ninja keeps an object file while other models' flags come and go.
+        configured = call("cmake", "-G", "Ninja", "-S", self.source, "-B", self.binary, *self.settings)
         if "Eigen3Config.cmake" in configured.stderr:
             pytest.skip("Eigen is not installed; .ci/install-tools installs it")
         assert configured.returncode == 0, configured.stderr
-        built = call("cmake", "--build", self.binary)
-        assert (built.returncode, built.stderr) == (0, ""), built.stderr[:4000]
+        built = call("cmake", "--build", self.binary, "-j", 1)
+        assert built.returncode == 0 and "warning" not in built.stdout, built.stdout[-4000:]
         return done
 
     def launch(self, *arguments):
@@ -91,20 +92,21 @@ def arm(folder, *settings):
         pytest.skip(f"Arm Compute Library is not in {ACL_ROOT}; .ci/install-tools puts it there")
     toolchain = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_CXX_COMPILER={CROSS}-g++"]
     launcher = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", f"/usr/{CROSS}", "-E", f"LD_LIBRARY_PATH={libraries}"]
+    launcher += ["-E", "MALLOC_PERTURB_=165"]  # Fresh memory is not zeros, so a layer that reads it goes wrong.
     return Workshop(folder, *toolchain, f"-DCMAKE_PREFIX_PATH={ACL_ROOT}/usr", *settings, launcher=launcher)
 
 
 def examples(kind, count):
-    """Seeded cases (op, *operands) of one op. Hypothesis's first is always the trivial one, and is left out."""
+    """Seeded cases (op, *operands) of one op. Hypothesis's first few are trivial, and are left out."""
     found = []
 
-    @settings(max_examples=count + 1, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=count + 4, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
     @given(cases_of(kind))
     def collect(case):
         found.append(case)
 
     collect()
-    return found[1:]
+    return found[-count:]
 
 
 class Pack:
@@ -144,3 +146,28 @@ class Pack:
                 wrong.append(f"{label}: {error}")
         assert not wrong, "\n".join(wrong)
         return (workshop.source / "model.cpp").read_text()
+
+
+def add_windowed(pack, count, seed=0):
+    """Convolutions and pools whose sizes straddle the edges of tiles, vectors and the image."""
+    random = np.random.default_rng(seed)
+
+    def one(*choices):
+        return choices[random.integers(len(choices))]
+
+    for index in range(count):
+        kind = (ops.Conv2D, ops.DepthwiseConv2D, one(ops.MaxPool2D, ops.AvgPool2D))[index % 3]
+        window = one((1, 1), (3, 3), (3, 3), (5, 5), (2, 2), (one(1, 2, 3, 7), one(1, 3, 4, 5)))
+        stride = one((1, 1), (1, 1), (2, 2), (one(1, 2, 3), one(1, 2, 3)))
+        dilation = one((1, 1), (1, 1), (2, 2), (1, 3)) if index % 3 < 2 else (1, 1)
+        padding = one("valid", "same", tuple(tuple(map(int, random.integers(size, size=2))) for size in window))
+        least = [1 if padding == "same" else (size - 1) * gap + 1 for size, gap in zip(window, dilation)]
+        channels, activation = one(1, 3, 4, 16, 21, 40), one(None, Activation.RELU, Activation.RELU6)
+        x = pack.floats(one(1, 1, 2), *(size + one(0, 1, 6, 13, 20) for size in least), channels)
+        attributes = {"stride": stride, "dilation": dilation, "padding": padding, "activation": activation}
+        if issubclass(kind, ops.Pool2D):
+            pack.expect(kind(window, **attributes)(x))
+            continue
+        outputs = one(1, 5, 16, 24, 47, 64, 83) if kind is ops.Conv2D else channels * one(1, 1, 1, 2)
+        w = weights(outputs, *window, channels) if kind is ops.Conv2D else weights(1, *window, outputs)
+        pack.expect(kind(**attributes)(x, w, one(None, weights(outputs), weights(outputs))))

@@ -1,5 +1,6 @@
 """The Arm Compute Library back end. What a layer declines is left to the portable kernels."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ _ARITHMETIC = {ops.EltwiseAdd: "add", ops.EltwiseSub: "subtract", ops.EltwiseMul
 
 
 def _suits(data: list[View], *weights: View | None) -> bool:
-    """Layers take float data from the arena, and lay out their weights once."""
-    fixed = all(w is None or w.buffer.role == "constant" for w in weights)
-    return fixed and all(x.dtype is DType.FLOAT32 and x.size and x.buffer.role != "constant" for x in data)
+    """Layers are bound to fixed places in the arena, and lay out their weights once."""
+    if any(x.shift or x.dtype is not DType.FLOAT32 or not x.size for x in (*data, *filter(None, weights))):
+        return False
+    return all(x.buffer.data is None for x in data) and all(w.buffer.data is not None for w in weights if w)
 
 
-def _layer(program: Program, name: str, settings: list[object], y: View, *operands: View | None) -> View:
+def _layer(program: Program, name: str, settings: Sequence[object], y: View, *operands: View | None) -> View:
     program.layer("layers.h", f"acl::{name}", *settings, *(x and dense(program, x) for x in operands), y)
     return y
 
@@ -29,6 +31,9 @@ def convolution(program: Program, node: Any, x: View, w: View, bias: View | None
     is_depthwise = isinstance(node.op, ops.DepthwiseConv2D)
     if not _suits([x], w, bias) or not (is_depthwise or x.shape[-1] == w.shape[-1]):
         return None
+    (top, _), (left, _) = node.op.pads(x.shape[1:3], w.shape[1:3])
+    if is_depthwise and left and not top:
+        return None  # With padding on the left alone, release 20.08 reads past the end of the image.
     y = program.like(node.output)
     settings = [window(node.op, x, w.shape[1:3], y), x.shape[-1], y.shape[-1], clamp(node.op)]
     return _layer(program, "depthwise" if is_depthwise else "convolution", settings, y, x, w, bias)

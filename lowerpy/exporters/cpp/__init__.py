@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lowerpy.exporters.cpp import control, indexing, movement, products, reductions
+from lowerpy.exporters.cpp import control, indexing, movement, products, recurrent, reductions
 from lowerpy.exporters.cpp.generator import Backend
 
 BACKEND = Backend(
@@ -11,6 +11,7 @@ BACKEND = Backend(
         *indexing.LOWERINGS,
         *movement.LOWERINGS,
         *products.LOWERINGS,
+        *recurrent.LOWERINGS,
         *reductions.LOWERINGS,
     ],
     rules=[products.add_residual_in_product],

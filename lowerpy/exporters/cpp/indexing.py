@@ -21,10 +21,9 @@ def gather(program: Program, node: Any, x: View, indices: View) -> View:
     count = math.prod(x.shape[:shared])
     with program.repeat(count, y) as batch:
         x, indices, part = (
-            loops.reshape(program, view, (count, *view.shape[shared:])).shifted([batch]).part(0, 0, 1)
-            for view in (x, indices, y)
+            loops.reshape(program, view, (count, *view.shape[shared:])).at([batch]) for view in (x, indices, y)
         )
-        program.call("indexing.h", "gather", x.along(node.op.axis - shared + 1), indices.size, x, indices, part)
+        program.call("indexing.h", "gather", x.along(node.op.axis - shared), indices.size, x, indices, part)
     return y
 
 
@@ -55,7 +54,9 @@ def _box(x: View, shape: tuple[int, ...], corner: View, bounded: str) -> View:
         bounded.format(at=f"{corner.part(0, axis, 1)}[0]", most=total - length)
         for axis, (total, length) in enumerate(zip(x.shape, shape))
     ]
-    return x.viewing(x.cells[(*map(slice, shape), ...)]).shifted(starts)
+    for axis, length in enumerate(shape):
+        x = x.part(axis, 0, length)
+    return x.shifted(starts)
 
 
 def slice_at(program: Program, node: Node, x: View, begin: View, size: View) -> View | None:

@@ -87,19 +87,10 @@ _STRIDED = (
     ops.TensorUnstack,
     ops.TensorReverse,
 )
-_IRREGULAR = (
-    ops.TensorMirrorPad,
-    ops.ResizeNearest,
-    ops.DepthToSpace,
-    ops.SpaceToDepth,
-    ops.BatchToSpace,
-    ops.SpaceToBatch,
-    ops.TensorReverseSequence,
-)
 LOWERINGS: list[Lowering] = [
     (ops.Reshaping, reshape),
     (_STRIDED, view),
-    (_STRIDED + _IRREGULAR, rearrange),
+    ((*_STRIDED, ops.TensorMirrorPad, ops.ResizeNearest), rearrange),
     (ops.TensorTile, tile),
     (ops.TensorFill, fill),
     (ops.ZerosLike, zeros),

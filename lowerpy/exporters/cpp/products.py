@@ -11,7 +11,7 @@ from lowerpy.exporters.native import loops
 from lowerpy.exporters.native.loops import dense
 from lowerpy.exporters.native.memory import View, braces
 from lowerpy.exporters.native.program import Program
-from lowerpy.ir import Activation, DType, Node, Op, TensorType, Value, ops
+from lowerpy.ir import Activated, Activation, DType, Node, Op, TensorType, Value, ops
 from lowerpy.passes.rules import rule
 
 PANEL = 16  # As kPanel in kernels/product.h.
@@ -40,7 +40,7 @@ def add_residual_in_product(add: ops.EltwiseAdd, y: Value, residual: Value) -> V
     return None
 
 
-def clamp(op: ops.Activated) -> str:
+def clamp(op: Activated) -> str:
     """The kernels' `Clamp`."""
     return braces(op.activation.value if op.activation else ())
 
@@ -113,8 +113,7 @@ def matmul(program: Program, node: Any, a: View, b: View) -> View:
         counters = [nest.enter_context(program.repeat(count, y)) if count > 1 else "0" for count in batch]
 
         def matrix(view: View) -> View:
-            view = view.broadcast(batch + view.shape[-2:]).shifted(counters)
-            return view.viewing(view.cells[(0,) * len(batch)])
+            return view.broadcast(batch + view.shape[-2:]).at(counters)
 
         a, part = matrix(a), matrix(y) if batch else y
         product = [depth, width, a.strides[0], width, a, _panels(program, matrix(b)), None, None, part, "{}"]

@@ -1,5 +1,6 @@
 """Give every buffer its place in one block of memory."""
 
+import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,13 +43,15 @@ def plan(buffers: Sequence[Buffer]) -> Arena:
             offsets[i], placed[i] = _lowest_gap(offsets[rivals], sizes[rivals], sizes[i]), True
         return offsets
 
-    # Largest first is nearly always best. Where it is not, the block that sticks out moves up the order.
-    priority = sizes.astype(float)
+    # Largest first is nearly always best. Where it is not, the blocks that stick out move up the order,
+    # by uneven amounts so that the search does not go in circles.
+    priority, chance = sizes.astype(float), random.Random(0)
     best = offsets = place(np.argsort(-priority, kind="stable"))
     for _ in range(min(EFFORT // len(blocks), 200)):
         if (best + sizes).max() <= peak * GOOD_ENOUGH:
             break
-        priority[(offsets + sizes).argmax()] *= 1.5
+        for i in np.flatnonzero(offsets + sizes > peak * GOOD_ENOUGH):
+            priority[i] *= 1 + chance.random()
         offsets = place(np.argsort(-priority, kind="stable"))
         best = min(best, offsets, key=lambda found: int((found + sizes).max()))
     for block, offset in zip(blocks, best.tolist()):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -60,7 +60,7 @@ class View(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.cells.shape
+        return tuple(self.cells.shape)
 
     @property
     def size(self) -> int:
@@ -69,7 +69,7 @@ class View(NamedTuple):
     @property
     def strides(self) -> tuple[int, ...]:
         """In elements."""
-        return self.cells.strides
+        return tuple(self.cells.strides)
 
     @property
     def is_dense(self) -> bool:
@@ -107,6 +107,11 @@ class View(NamedTuple):
         """Moved along the leading axes by C++ expressions."""
         terms = [f" + {index} * {stride}" for index, stride in zip(indices, self.strides) if index != "0"]
         return self._replace(shift=self.shift + "".join(terms))
+
+    def at(self, indices: Sequence[str]) -> View:
+        """x[indices], for C++ expressions."""
+        index: Any = (*[0] * len(indices), ...)
+        return self.shifted(indices).viewing(self.cells[index])
 
     def along(self, first: int, last: int | None = None) -> str:
         """The kernels' `Along`: the sizes before, of and after the axes from `first` to `last`."""

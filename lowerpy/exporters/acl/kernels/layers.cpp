@@ -21,7 +21,8 @@ class Operand {
   Operand(Role role, Sizes sizes, float* memory) : role(role), memory_(memory) {
     arm::TensorShape shape;
     std::size_t axis = 0;
-    for (Index size : sizes) shape.set(axis++, size);
+    // An outer size of 1 has to stay: depthwise convolution misreads an image of one row if it has no stride.
+    for (Index size : sizes) shape.set(axis++, size, /*apply_dim_correction=*/false);
     arm::TensorInfo info(shape, 1, arm::DataType::F32);
     if (sizes.size() > 2) info.set_data_layout(arm::DataLayout::NHWC);
     tensor.allocator()->init(info);
