@@ -143,6 +143,31 @@ def convolve_in_two_steps(op: ops.Conv2D, x: Value, w: Value, bias: Value | None
     return along(axis)(along(1 - axis).replace(activation=None)(x, constant(apart)), constant(picks), bias)
 
 
+@rule(ops.Conv2D, quantized=True)
+def fold_stride_into_inputs(op: ops.Conv2D, x: Value, w: Value, bias: Value | None, *, node: Node) -> Value | None:
+    """A strided int8 convolution of a few channels  ->  one that reads a stride's pixels as its channels.
+
+    Integer kernels take their inputs several at a time, and the three of an image leave most places empty.
+    """
+    if w.dtype is not DType.INT8 or not (w.is_constant and w.quant) or w.quant.block or w.quant.zero_point.any():
+        return None
+    stride, (outputs, height, width, inputs) = op.stride[1], w.static_shape
+    is_simple = set(op.dilation) == {1} and inputs == x.shape[3] and (not x.quant or x.quant.per_tensor)
+    if not is_simple or stride == 1 or inputs > FEW_LANES // 2 or width < stride:
+        return None
+    columns, rest = divmod(build.static_size(x, 2), stride)
+    above_and_below, (left, _) = op.pads(x.shape[1:3], (height, width))
+    # The window grows with zeros until it starts and ends where a stride does.
+    grown = np.pad(w.data, [(0, 0), (0, 0), (-left % stride, (left - width) % stride), (0, 0)])
+    taps, left = grown.shape[2] // stride, math.ceil(left / stride)
+    right = build.static_size(node.output, 2) - 1 + taps - left - columns
+    if rest or right < 0 or not (w.quant.per_tensor or w.quant.axis == 0):
+        return None
+    folded = op.replace(stride=(op.stride[0], 1), padding=(above_and_below, (left, right)))
+    weights = constant(grown.reshape(outputs, height, taps, -1), w.dtype, w.quant)
+    return folded(build.reshape(x, [*x.shape[:2], columns, inputs * stride]), weights, bias, like=node.output)
+
+
 class _Filter(NamedTuple):
     """A filter, and how the convolutions that share it slide along a row."""
 
@@ -233,7 +258,9 @@ def regroup(model: Model, context: Context) -> Counter[str]:
     def sweep(*rules: Rule) -> Counter[str]:
         return sum((rewrite(graph, rules) for graph in model.all_graphs()), Counter())
 
-    changes = sweep(convolve_phases, convolve_in_two_steps) + sweep(_widening(model), pad_whole_rows)
+    changes = sweep(convolve_phases, convolve_in_two_steps, fold_stride_into_inputs) + sweep(
+        _widening(model), pad_whole_rows
+    )
     return changes and changes + sweep(*reshapes.CHAINS, *slices.CHAINS)
 
 

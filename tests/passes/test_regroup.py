@@ -1,10 +1,21 @@
 import itertools
 
+import numpy as np
 import pytest
-from support.graphs import assert_close, f32, interpret, model_of, on_runtime, random_inputs, rewritten, weights
+from support.graphs import (
+    assert_close,
+    f32,
+    interpret,
+    model_of,
+    on_runtime,
+    random_inputs,
+    rewritten,
+    tensor,
+    weights,
+)
 
 import lowerpy
-from lowerpy.ir import Activation, build, ops
+from lowerpy.ir import Activation, DType, Quantization, build, constant, ops
 from lowerpy.passes import regroup
 
 
@@ -71,6 +82,22 @@ def test_wider_filters_stay_within_the_allowance(tmp_path):
     plain = lowerpy.convert(model, tmp_path / "plain.tflite", skip_passes=[regroup.PASS.name])
     growth = lowerpy.convert(model, tmp_path / "wide.tflite").size - plain.size
     assert regroup.ALLOWED_BYTES / 2 < growth < 50_000
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "padding"), [(7, 2, ((3, 3), (3, 3))), (3, 2, "same"), (4, 4, "valid"), (5, 3, "same")]
+)
+def test_an_integer_stem_reads_a_stride_at_once_and_gives_the_same_integers(window, stride, padding):
+    x = tensor(DType.INT8, 1, 12, 12, 3, quant=Quantization(0.02, -5))
+    stored = np.random.default_rng(0).integers(-127, 127, (2, window, window, 3))
+    w = constant(stored, DType.INT8, Quantization([0.01, 0.02]))
+    like = x.type.with_dtype(DType.INT8, Quantization(0.2, 3))
+    y = ops.Conv2D(stride=(stride, stride), padding=padding)(x, w, like=like)
+    model = model_of([x], [y])
+    arrays = random_inputs(model)
+    plain = on_runtime("litert", model, arrays, skip_passes=[regroup.PASS.name])
+    assert_close(on_runtime("litert", model, arrays), plain)
+    assert rewritten(regroup.PASS, [x], [y]) == "TensorReshape Conv2D"
 
 
 def test_one_channel_is_padded_by_rows():

@@ -6,8 +6,9 @@ from lowerpy.passes.rules import rule
 from lowerpy.passes.simplify.reshapes import made_by, only_moves, plain_reshape
 
 SLICES = (ops.TensorSlice, ops.TensorStridedSlice)
-# TensorFlow Lite Micro joins no more than this, and the limit keeps a long chain linear.
+# TensorFlow Lite Micro joins no more than this, and both limits keep the cost linear.
 MAX_PARTS = 10
+MAX_SEARCHED = 128
 
 # The indices that a slice takes, for each axis that it does not take whole.
 Box = dict[int, range]
@@ -46,7 +47,10 @@ def merge_slices(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None:
 @rule(*SLICES, quantized=True)
 def slice_one_part(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None:
     """concat(a, b)[within a]  ->  a[...]."""
-    if not (only_moves(node) and isinstance(x.op, ops.TensorConcat) and x.node):
+    if (
+        not (only_moves(node) and isinstance(x.op, ops.TensorConcat) and x.node)
+        or len(x.node.inputs) > MAX_SEARCHED
+    ):
         return None
     box, axis, offset = box_of(node), x.op.axis, 0
     if not (taken := box.get(axis)):
