@@ -8,8 +8,10 @@ from lowerpy.importers.onnx import common
 from lowerpy.importers.onnx.registry import Malformed
 from lowerpy.ir import Graph, TensorType, Value, build, constant, ops, unknown
 
-# Loops of up to this many steps are written out, since runtimes optimise across plain operators only.
-MAX_UNROLLED = 32
+# Loops of up to this many steps and nodes are written out, since runtimes optimise only plain operators.
+MAX_UNROLLED, MAX_UNROLLED_NODES = 32, 2048
+# A While copies its variables at every step, so a long scan gathers its results in chunks of this many.
+CHUNK = 64
 # A loop that carries a sequence has no other form, so it may be longer.
 MAX_UNROLLED_WITH_SEQUENCES = 4096
 
@@ -24,7 +26,8 @@ class Subgraph(NamedTuple):
 
     name: str
     build: Callable[..., list[Any]]
-    input_ranks: Sequence[int] = ()  # As declared.
+    input_ranks: Sequence[int]  # As declared.
+    size: int  # The number of nodes, at least 1.
 
 
 def true() -> Value:
@@ -79,10 +82,15 @@ def branch(condition: Value, first: Subgraph, second: Subgraph, notes: list[str]
     return list(ops.If(graphs[0], graphs[1].copy()).results(condition, *boundary.inputs))
 
 
-def loop(step: Step, state: Sequence[Any], count: Value, go: Value) -> tuple[list[Any], list[Value]]:
-    """Take steps while `go` holds, `count` at most. The results are the last state and the stacked additions."""
+def loop(
+    step: Step, state: Sequence[Any], count: Value, go: Value, size: int = 1
+) -> tuple[list[Any], list[Value]]:
+    """Take steps while `go` holds, `count` at most. The results are the last state and the stacked additions.
+
+    `size` is about the number of nodes in a step.
+    """
     has_sequences = not all(isinstance(item, Value) for item in state)
-    limit = MAX_UNROLLED_WITH_SEQUENCES if has_sequences else MAX_UNROLLED
+    limit = MAX_UNROLLED_WITH_SEQUENCES if has_sequences else min(MAX_UNROLLED, MAX_UNROLLED_NODES // size or 1)
     if count.is_known and 0 < count.data <= limit and go.is_known and go.data:
         current, going = list(state), go
         added: list[list[Value]] = []
@@ -92,7 +100,7 @@ def loop(step: Step, state: Sequence[Any], count: Value, go: Value) -> tuple[lis
             going, after, additions = step(_in_place, build.ints(len(added)), current)
             current = list(after)
             added.append(_tensors(additions))
-    return _while(step, _tensors(state), count, go)
+    return _while(step, _tensors(state), count, go, max(build.scalar(count) or 0, 0))
 
 
 def _holds(type: TensorType, value: Value, varying: set[Any]) -> bool:
@@ -102,7 +110,10 @@ def _holds(type: TensorType, value: Value, varying: set[Any]) -> bool:
     return all(old == new or old in varying for old, new in zip(type.shape, value.shape))
 
 
-def _while(step: Step, state: list[Value], count: Value, go: Value) -> tuple[list[Value], list[Value]]:
+def _while(
+    step: Step, state: list[Value], count: Value, go: Value, capacity: int
+) -> tuple[list[Value], list[Value]]:
+    """`capacity` is the number of rows that stacked results have if nothing but `count` ends the loop, or 0."""
     types, varying = [x.type for x in state], set[Any]()
     while True:
         boundary, index, inner = _Boundary(), Value(build.ints(0).type), [Value(type) for type in types]
@@ -119,7 +130,7 @@ def _while(step: Step, state: list[Value], count: Value, go: Value) -> tuple[lis
     # Each variable as (its first value, the body's input, the body's output).
     variables = [(build.ints(0), index, index + 1), *zip(state, inner, after)]
     counted = all(flag.is_known and flag.data for flag in (go, going))
-    stacks = [_Stack(y, index, count if counted else None, variables) for y in _tensors(additions)]
+    stacks = [_Stack(y, index, capacity if counted else 0, variables) for y in _tensors(additions)]
     flag, limit = Value(go.type), boundary(count)
     variables += [] if counted else [(go, flag, going)]
     variables += [(outer, x, x) for outer, x in boundary.inputs.items()]
@@ -134,13 +145,15 @@ def _while(step: Step, state: list[Value], count: Value, go: Value) -> tuple[lis
 
 
 class _Stack:
-    """Gathers one value from each step of a While, in variables that it adds to the loop's."""
+    """Gathers one value from each step of a While, in variables that it adds to the loop's.
 
-    def __init__(self, y: Value, index: Value, count: Value | None, variables: list[Any]) -> None:
-        self.at, self.element, self.count = len(variables), y.type, count
-        self.fixed = count is not None and count.is_known and y.type.is_static
-        if count and self.fixed:
-            rows = common.filled([max(count.ints()[0], 1), *y.shape], 0, y.dtype)
+    With a `capacity`, the result has that many rows, and those past the last step are zeros.
+    """
+
+    def __init__(self, y: Value, index: Value, capacity: int, variables: list[Any]) -> None:
+        self.at, self.element, self.capacity = len(variables), y, capacity
+        if capacity and y.type.is_static:
+            rows = common.filled([capacity, *y.shape], 0, y.dtype)
             inner, start = Value(rows.type), common.vector([index, *[0] * y.rank])
             variables.append((rows, inner, ops.TensorUpdateSlice()(inner, build.unsqueeze(y, [0]), start)))
             return
@@ -152,14 +165,16 @@ class _Stack:
             variables.append((shape, Value(shape.type), ops.TensorShape()(y)))
 
     def result(self, results: Sequence[Value]) -> Value:
-        rows, shape = results[self.at], self.element.shape or ()
-        if self.count and self.fixed:
-            return build.slice_axis(rows, 0, 0, max(self.count.ints()[0], 0))
-        sizes = build.ints(shape) if self.element.is_static else results[self.at + 1]
-        steps = build.reshape(results[0], [1])
-        y = ops.TensorReshape()(build.slice_axis(rows, 0, 1), build.concat([steps, sizes], 0) if shape else steps)
-        (counted,) = ops.sizes_in(self.count or steps)
-        y.type = y.type.with_shape([max(counted, 0) if isinstance(counted, int) else counted, *shape])
+        steps, rows, element = results[0], results[self.at], self.element
+        if self.capacity and element.type.is_static:
+            return rows
+        shape = common.vector([steps, *element.static_shape] if element.type.is_static else [steps])
+        shape = shape if element.type.is_static else build.concat([shape, results[self.at + 1]], 0)
+        y = ops.TensorReshape()(build.slice_axis(rows, 0, 1), shape)
+        if self.capacity:
+            amounts = common.vector([0, self.capacity - steps, *[0, 0] * element.rank])
+            y = ops.TensorConstantPad()(y, build.reshape(amounts, [y.rank, 2]))
+        y.type = y.type.with_shape([self.capacity or y.shape[0], *element.shape])
         return y
 
 
@@ -167,18 +182,39 @@ def scan(
     step: Callable[[Carry, list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]],
     state: Sequence[Value],
     sequences: Sequence[Value],
+    size: int = 1,
 ) -> tuple[list[Value], list[Value]]:
     """`loop` over the first axis of `sequences`, with `step(carry, state, rows) -> (state, additions)`."""
+    steps, count = sequences[0].shape[0], common.length(sequences[0], 0)
     unstacked: dict[Value, Sequence[Value]] = {}
 
     def row(x: Value, index: Value) -> Value:
-        if not index.is_known or not isinstance(count := x.shape[0], int):
+        if not index.is_known or not isinstance(rows := x.shape[0], int):
             return ops.TensorGather()(x, index)
         if x not in unstacked:
-            unstacked[x] = ops.TensorUnstack(0, count).results(x) if count > 1 else [build.squeeze(x, [0])]
+            unstacked[x] = ops.TensorUnstack(0, rows).results(x) if rows > 1 else [build.squeeze(x, [0])]
         return unstacked[x][index.ints()[0]]
 
     def indexed(carry: Carry, index: Value, state: list[Value]) -> Any:
         return true(), *step(carry, state, [row(carry(x), index) for x in sequences])
 
-    return loop(indexed, state, common.length(sequences[0], 0), true())
+    def chunk(outer: Carry, number: Value, state: list[Value]) -> Any:
+        first = number * CHUNK
+
+        def shifted(carry: Carry, index: Value, state: list[Value]) -> Any:
+            return indexed(lambda x: carry(outer(x)), carry(first) + index, state)
+
+        return true(), *_while(shifted, state, build.minimum(outer(count) - first, CHUNK), true(), CHUNK)
+
+    if isinstance(steps, int) and steps <= 4 * CHUNK:
+        return loop(indexed, state, count, true(), size)
+    chunks = (count + (CHUNK - 1)) // CHUNK
+    state, stacked = _while(chunk, list(state), chunks, true(), build.scalar(chunks) or 0)
+
+    def unchunked(y: Value) -> Value:
+        rows = common.flattened(y, *range(2, y.rank))
+        y = ops.TensorSlice()(rows, build.ints([0] * rows.rank), common.vector([count, *[-1] * (rows.rank - 1)]))
+        y.type = y.type.with_shape([steps, *rows.shape[1:]])
+        return y
+
+    return state, list(map(unchunked, stacked))

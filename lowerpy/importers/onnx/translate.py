@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from lowerpy.errors import LowerpyError, Unsupported, within
 from lowerpy.importers.onnx import flow, functions
 from lowerpy.importers.onnx.external import ExternalData
-from lowerpy.importers.onnx.order import Planner, describe, name_of
+from lowerpy.importers.onnx.order import Planner, describe, name_of, nested
 from lowerpy.importers.onnx.proto import (
     ATTRIBUTE_FIELDS,
     AttributeProto,
@@ -180,7 +180,8 @@ class Translator:
             return self.run(self.planner.plan(graph).nodes, [y.name for y in graph.output], names, frame.deeper())
 
         shapes = (x.type.tensor_type and x.type.tensor_type.shape for x in graph.input)
-        return flow.Subgraph(graph.name, build, [len(shape.dim) if shape else 0 for shape in shapes])
+        ranks = [len(shape.dim) if shape else 0 for shape in shapes]
+        return flow.Subgraph(graph.name, build, ranks, len(nested(graph.node)) or 1)
 
     def _loses_rank(self, node: NodeProto, names: Names) -> bool:
         if node.op_type != "If" or domain_of(node):

@@ -29,7 +29,7 @@ def loop(count: Value | None = None, condition: Value | None = None, *state: Ite
         return _flag(go), results[: len(state)], results[len(state) :]
 
     most = as_bound(as_scalar(count)) if count else build.ints(ops.ENDLESS)
-    last, stacked = flow.loop(step, state, most, _flag(condition) if condition else flow.true())
+    last, stacked = flow.loop(step, state, most, _flag(condition) if condition else flow.true(), body.size)
     return [*last, *stacked]
 
 
@@ -61,7 +61,7 @@ def scan(
             )
             for at, x in enumerate(values[-num_scan_inputs:])
         ]
-        state, stacked = flow.scan(step, values[:-num_scan_inputs], sequences)
+        state, stacked = flow.scan(step, values[:-num_scan_inputs], sequences, body.size)
         return state + [
             build.move_axis(flipped(y, 0, setting(scan_output_directions, at)), 0, setting(scan_output_axes, at))
             for at, y in enumerate(stacked)

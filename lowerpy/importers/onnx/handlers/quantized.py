@@ -19,15 +19,13 @@ from lowerpy.ir.op import normalize_axis, require
 from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger, centred, rounded_to
 
 _FLOAT = DType.FLOAT32
+_LEAST_SCALE = 1e-30  # Stands for 0, which no format allows.
 
 
 def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: int) -> Quantization | None:
     """The parameters as part of a type, if they are constant and a type can hold them."""
     scale, zero = folded(scale), folded(zero) if zero else constant(0)
     if not (scale.is_known and zero.is_known and zero.dtype.is_integer and np.isfinite(scale.data).all()):
-        return None
-    # Block quantizers use the scale's sign to reach both ends of the range; integer kernels do not.
-    if not block and (scale.data <= 0).any():
         return None
     if scale.size == 1:
         return Quantization(scale.data.item(), zero.data.item())
@@ -41,7 +39,8 @@ def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: 
 
 def _suits_activations(quant: Quantization, dtype: DType) -> bool:
     """Whether the targets have such a type for a tensor that is computed. Weights may have any."""
-    return quant.per_tensor and (dtype.bits == 8 or (dtype is DType.INT16 and not quant.zero_point.any()))
+    has_kernels = dtype.bits == 8 or (dtype is DType.INT16 and not quant.zero_point.any())
+    return has_kernels and quant.per_tensor and quant.scale.item() > 0
 
 
 def _spread(parameter: Value, x: Value, axis: int, block: int) -> Value:
@@ -69,10 +68,21 @@ def quantize(
         raise Unsupported("quantizing to a float type is not supported")
     x = build.cast(x, _FLOAT)
     quant = _quantization(x, scale, zero, axis, block_size)
-    if quant and (_suits_activations(quant, dtype) or folded(x).is_constant):
+    if quant and (_suits_activations(quant, dtype) or (folded(x).is_constant and quant.scale.min() > 0)):
         return ops.TensorReinterpret(None)(ops.Quantize(dtype, quant)(x))
     steps = x / _spread(build.cast(scale, _FLOAT), x, axis, block_size)
     return rounded_to(dtype, steps, _spread(build.cast(zero, _FLOAT), x, axis, block_size) if zero else 0)
+
+
+def _weights(x: Value, quant: Quantization) -> Value:
+    """A quantized constant with positive scales. Mirroring a block within its type's range flips its sign."""
+    stored = x.data
+    if (quant.scale <= 0).any():
+        ends = sum(x.dtype.bounds)
+        stored = np.where(quant.spread(stored.shape)[0] < 0, ends - stored, stored)
+        zero_point = np.where(quant.scale < 0, ends - quant.zero_point, quant.zero_point)
+        quant = Quantization(np.maximum(abs(quant.scale), _LEAST_SCALE), zero_point, quant.axis, quant.block)
+    return constant(stored, x.dtype, quant, x.name)
 
 
 def _typed(x: Value, quant: Quantization) -> Value | None:
@@ -81,7 +91,7 @@ def _typed(x: Value, quant: Quantization) -> Value | None:
         source: Value = x.node.inputs[0]
         return source
     if (stored := folded(x)).is_constant:
-        return constant(stored.data, x.dtype, quant, x.name)
+        return _weights(stored, quant)
     return ops.TensorReinterpret(quant)(x) if _suits_activations(quant, x.dtype) else None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from lowerpy.importers.onnx.common import (
     as_index,
+    entry,
     equal,
     flattened,
     greater,
@@ -91,6 +92,22 @@ def grid_sample(
             taps.append([(as_index(_within(place, size)), weight) for place, weight in around])
     terms = _weighted(ops.FeatureEncode()(x), iota(length(x, 0), count), taps)
     return ops.FeatureDecode()(_sum(terms))
+
+
+@handles("AffineGrid")
+@in_float32
+def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+    """ONNX's own body for it cannot be typed with a dynamic batch."""
+    count = build.static_size(size, 0) - 2
+    require(theta.shape[1:] == (count, count + 1), f"{theta.type} is not a batch of maps of {count} axes")
+    *columns, grid = ops.TensorUnstack(2, count + 1).results(theta)
+    grid = build.unsqueeze(grid, range(1, count + 1))
+    for trailing, column in enumerate(columns, 1):
+        cells = as_index(entry(size, count + 2 - trailing))
+        doubled = build.cast(iota(cells, trailing) * 2 + (0 if align_corners else 1), theta.dtype)
+        unit = doubled / build.cast(build.maximum(cells - 1, 1) if align_corners else cells, theta.dtype) - 1
+        grid = grid + unit * build.unsqueeze(column, range(1, count + 1))
+    return grid
 
 
 def _region_taps(start: Value, span: Value, bins: int, ratio: int, size: Value) -> tuple[list[Tap], Value]:
