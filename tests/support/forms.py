@@ -1,5 +1,7 @@
 """One-op graphs in the forms that tell runtimes apart, at any element type, with fixed or dynamic shapes."""
 
+# ruff: noqa: B008  # Ops are immutable, and defaults bind them to each lambda.
+
 import numpy as np
 from support.graphs import model_of
 
@@ -327,6 +329,19 @@ def _add_reductions():
     form("RoPE interleaved", "f32", lambda t: ops.RoPE(True)(t(2, 3, 5, 4), t(1, 1, 1, 4), t(1, 1, 1, 4)))
 
 
+def _add_fourier():
+    def spectrum(t, shape, lengths):
+        return ops.RFFT2D()(t(*shape), ints(lengths))
+
+    for part in (ops.ComplexAbs(), ops.ComplexReal(), ops.ComplexImag()):
+        form(
+            f"{part.name} of frames",
+            "f32",
+            lambda t, f=part: f(build.squeeze(spectrum(t, (5, 1, 12), (1, 16)), [1])),
+        )
+        form(f"{part.name} of images", "f32", lambda t, f=part: f(spectrum(t, (5, 6, 3), (4, 4))))
+
+
 def _add_moves():
     def ranked(name, make, ranks=(2, 4, 5, 6, 7)):
         for rank in ranks:
@@ -558,6 +573,13 @@ def _add_spatial():
                 WEIGHTED,
                 lambda t, op=op, s=shape, o=options: t.linear(op, t(2, 7, 9, 4), *s, **o),
             )
+    for op, shape in ((ops.Conv2D(padding="same"), (6, 3, 2, 4)), (ops.DepthwiseConv2D(), (1, 3, 2, 4))):
+        for each in (True, False):
+            form(
+                f"{op.name} one image {each}",
+                WEIGHTED,
+                lambda t, op=op, s=shape, each=each: t.linear(op, t(1, 7, 9, 4), *s, per_channel=each),
+            )
     form("Conv2D of integers", "i32", lambda t: t.linear(ops.Conv2D(), t(2, 5, 5, 4), 6, 3, 2, 4))
     for name, options in {
         "": {},
@@ -636,6 +658,11 @@ def _add_control_flow():
         "": (lambda a, b: [a + b], lambda a, b: [a - b]),
         " handing on": (lambda a, b: [a, a], lambda a, b: [b, a]),
         " of two shapes": (lambda a, b: [a + b], lambda a, b: [build.concat([a, b], 0)]),
+        " of shapes": (lambda a, b: [ops.TensorShape()(a)], lambda a, b: [ops.TensorShape()(b) + 1]),
+        " of scalars": (
+            lambda a, b: [a, constant(1, a.dtype)],
+            lambda a, b: [b, ops.TensorGather()(build.reshape(a, [-1]), ints(0))],
+        ),
         " of constants": (lambda a, b: [constant([1, 2], a.dtype)], lambda a, b: [constant([3, 4], a.dtype)]),
     }
     for name, pair in branches.items():
@@ -662,6 +689,12 @@ def _add_control_flow():
         y = x + x
         return y, ops.Tanh()(ops.Tanh()(ops.Tanh()(y * x) * x) - x) * x
 
+    def reshaped_and_read_again(t):
+        x = t(6, 4)
+        y = x * x + x
+        return build.reshape(build.reshape(y, [24]) * 3, [6, 4]) - y
+
+    form("a tensor that is reshaped and read again", "f32 i32", reshaped_and_read_again)
     form("an output that is read again", "f32", reread)
     form("an input for an output", "f32 i64", lambda t: (x := t(5, 4), x + x))
     form(
@@ -683,5 +716,5 @@ def _add_control_flow():
     )
 
 
-for _add in (_add_unary, _add_binary, _add_reductions, _add_moves, _add_spatial, _add_control_flow):
+for _add in (_add_unary, _add_binary, _add_reductions, _add_fourier, _add_moves, _add_spatial, _add_control_flow):
     _add()

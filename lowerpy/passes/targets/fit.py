@@ -86,6 +86,10 @@ class Fitter:
 def candidates(node: Node, target: Target) -> Iterator[Rule]:
     """The rules that may help a node that does not fit, the mildest first."""
     yield from rewrites.AVOIDING
+    if rank_of(node) > target.rank:
+        yield from rewrites.LOWERING_RANK
+        if isinstance(node.op, ops.Reshaping):
+            return  # It goes away once the nodes around it have a lower rank.
     for kernel in reversed(kernels := target.kernels(node)):
         if limit := target.broken(node, kernel):
             yield from limit.fixes
@@ -122,7 +126,7 @@ def fit(model: Model, context: Context) -> Counter[str]:
         )
     context.notes += fitter.notes.lines()
     context.will_not_run += [*faults, *announced.lines()]
-    target.finish(model)
+    target.finish(model, context)
     return fitter.fired
 
 

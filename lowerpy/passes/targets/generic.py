@@ -15,4 +15,6 @@ KERNELS = [
     if name not in _NOT_IN_LUCI
 ]
 
-TARGET = Target("generic", KERNELS, *litert.TARGET.limits, keeps=lambda node, format: True)
+TARGET = Target(
+    "generic", KERNELS, *litert.TARGET.limits, keeps=lambda node, format: True, finish=litert.TARGET.finish
+)

@@ -135,7 +135,7 @@ SYMMETRIC_INT16 = Limit(
 )
 SCALE_PER_CHANNEL = Limit(
     "a weight scale for each channel",
-    lambda node: not node.inputs[1].quant.per_tensor,
+    lambda node: node.inputs[1].quant.scale.size == node.inputs[1].shape[_op(node).output_axis],
     (quantized.repeat_weight_scale,),
 )
 ONE_WEIGHT_SCALE = Limit(

@@ -1,7 +1,7 @@
 """What the builtin kernels of LiteRT run, with XNNPACK and without."""
 
 from lowerpy.ir import DType, Node, ops
-from lowerpy.passes.targets import limits
+from lowerpy.passes.targets import limits, litert_faults
 from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, UNDILATED, WEIGHTS
 from lowerpy.passes.targets.target import Limit, Target, runs
 
@@ -12,6 +12,10 @@ EVERY = f"{NUMBERS} bool"
 WEIGHTED = "f32 qi8 qu8 qi16*qi8"
 COMPARISONS = "EltwiseEqual EltwiseNotEqual EltwiseLess EltwiseLessEqual EltwiseGreater EltwiseGreaterEqual"
 
+_FROM_ONE_SCALE = Limit(
+    "one scale on each side, or floats to start from",
+    lambda node: not node.inputs[0].quant or limits.PER_TENSOR.holds(node),
+)
 _TO_FLOAT = Limit("a float result", lambda node: not node.output.quant and node.inputs[1].quant.axis == 0)
 
 KERNELS = [
@@ -26,15 +30,8 @@ KERNELS = [
     runs("Tanh Sigmoid", "f32 qi8 qu8", limits.FIXED_SCALE),
     runs("ComplexAbs ComplexReal ComplexImag", "c64 c128"),
     runs("Cast", f"f32 f16 f64 {INTEGERS} u16 u32 bool c64"),
-    runs(
-        "Quantize",
-        f"f32 {QUANTIZED}",
-        limits.NO_BLOCKS,
-        limits.Limit(
-            "floats or one scale to start from",
-            lambda node: not node.inputs[0].quant or limits.PER_TENSOR.holds(node),
-        ),
-    ),
+    runs("Quantize", "f32 qi8 qu8", limits.NO_BLOCKS, _FROM_ONE_SCALE),
+    runs("Quantize", "f32 qi8 qi16", limits.PER_TENSOR),
     runs("Dequantize", "f32 f16 qi8 qu8", limits.NO_BLOCKS),
     runs("Dequantize", "f32 qi16", limits.PER_TENSOR),
     runs("EltwiseAdd EltwiseSub EltwiseMul", f"f32 i32 i64 {QUANTIZED}", rank=6),
@@ -54,7 +51,7 @@ KERNELS = [
     runs("TensorReduce.ANY TensorReduce.ALL", "bool", limits.SOME_AXIS),
     runs("TensorArgReduce", "f32 i32 i8 u8 qi8 qu8"),
     runs("TensorCumSum", "f32 i32 i64"),
-    runs("TensorSoftmax", f"f32 {QUANTIZED}", limits.LAST_AXIS, limits.FIXED_SCALE),
+    runs("TensorSoftmax", f"f32 {QUANTIZED}", limits.LAST_AXIS, limits.FIXED_SCALE, rank=6),
     runs("TensorLogSoftmax", "f32 qi8", limits.LAST_AXIS, limits.FIXED_SCALE),
     runs("L2Normalize", "f32 qi8 qu8", limits.FIXED_SCALE, rank=4),
     runs("LocalResponseNorm", "f32", limits.IMAGE),
@@ -65,7 +62,7 @@ KERNELS = [
     runs("TransposedConv2D", f"{WEIGHTED} f32*qi8", WEIGHTS, UNDILATED, NAMED_PADDING),
     runs("Conv3D", "f32", NAMED_PADDING),
     runs("TransposedConv3D", "f32", UNDILATED, NAMED_PADDING),
-    runs("FullyConnected", f"{WEIGHTED} f32*qi8", WEIGHTS),
+    runs("FullyConnected", f"{WEIGHTED} f32*qi8", WEIGHTS, rank=6),
     runs("MatMul", "f32 qi8 qi16", rank=5),
     runs("MaxPool2D AvgPool2D", f"f32 {QUANTIZED}", UNDILATED, NAMED_PADDING, ONE_SCALE),
     runs("L2Pool2D", "f32", UNDILATED, NAMED_PADDING),
@@ -77,10 +74,11 @@ KERNELS = [
     runs("TensorTranspose TensorSlice", EVERY, rank=6),
     runs("TensorStridedSlice TensorConstantPad", EVERY, ONE_SCALE, rank=5),
     runs("TensorBroadcast", EVERY, rank=8),
-    runs("TensorConcat TensorTile TensorFill TensorMirrorPad TensorUpdateSlice", EVERY, ONE_SCALE),
+    runs("TensorConcat", EVERY, ONE_SCALE, rank=6),
+    runs("TensorTile TensorFill TensorMirrorPad TensorUpdateSlice", EVERY, ONE_SCALE),
     runs("TensorGather TensorGatherND", f"{EVERY} f16 string"),
     runs("TensorReverse", EVERY, limits.ONE_AXIS),
-    runs("TensorStack TensorSplit", NUMBERS, ONE_SCALE),
+    runs("TensorStack TensorSplit", NUMBERS, ONE_SCALE, rank=6),
     runs("TensorUnstack", f"f32 i32 i8 u8 i16 bool {QUANTIZED}"),
     runs("TensorRange TensorScatterND TensorReverseSequence", "f32 i32 i64"),
     runs("TensorOneHot", "f32 i32 i64 u8 bool"),
@@ -109,4 +107,11 @@ def _is_made_for_it(node: Node, format: str) -> bool:
     )
 
 
-TARGET = Target("litert", KERNELS, *limits.COMMON, limits.SYMMETRIC_INT16, keeps=_is_made_for_it)
+TARGET = Target(
+    "litert",
+    KERNELS,
+    *limits.COMMON,
+    limits.SYMMETRIC_INT16,
+    keeps=_is_made_for_it,
+    finish=litert_faults.work_around,
+)

@@ -26,6 +26,18 @@ def _has_one_gain_per_channel(node: Node) -> bool:
 
 _ONE_POSITION = Limit("halves, and one position", _has_one_position)
 _GAINS = Limit("rank 3 or 4, and a gain for each channel", _has_one_gain_per_channel)
+_RESCALED = Limit("a result of another scale", lambda node: node.inputs[0].quant != node.output.quant)
+# The kernel's scratch space holds one image, and it writes past the end for more.
+_ONE_IMAGE = Limit("a batch of 1", lambda node: node.inputs[0].shape[0] == 1)
+_HYBRID = (
+    WEIGHTS,
+    FIXED_SHAPES,
+    _ONE_IMAGE,
+    limits.CONSTANT_SECOND,
+    NAMED_PADDING,
+    BIAS,
+    limits.SCALE_PER_CHANNEL,
+)
 _SIGN_CHANGE = Limit(
     "int8 on one side and uint8 on the other",
     lambda node: node.inputs[0].dtype is not node.output.dtype,
@@ -63,7 +75,8 @@ KERNELS = [
     runs("EltwiseEqual EltwiseNotEqual EltwiseAnd EltwiseOr", "bool", rank=4),
     runs("EltwiseSelect", "f32", rank=4),
     runs("TensorReduce.MEAN", "f32 qu8", limits.SOME_AXIS, rank=4),
-    runs("TensorReduce.SUM", "f32 i32 qu8", limits.SOME_AXIS, rank=4),
+    runs("TensorReduce.SUM", "f32 i32", limits.SOME_AXIS, rank=4),
+    runs("TensorReduce.SUM", "qu8", limits.SOME_AXIS, _RESCALED, rank=4),
     runs("TensorReduce.PROD TensorReduce.MAX", "f32 i32", limits.SOME_AXIS, rank=4),
     runs("TensorReduce.ANY TensorReduce.ALL", "bool", limits.SOME_AXIS, rank=4),
     runs("TensorArgReduce", "f32 i32 u8 qu8"),
@@ -74,28 +87,9 @@ KERNELS = [
     runs("RoPE", "f32", FIXED_SHAPES, limits.IMAGE, _ONE_POSITION),
     runs("Conv2D", "f32 qu8", WEIGHTS, NAMED_PADDING, UNGROUPED, BIAS),
     runs("Conv2D", "qi8", WEIGHTS, limits.CONSTANT_SECOND, NAMED_PADDING, UNGROUPED, BIAS),
-    runs(
-        "Conv2D",
-        "f32*qi8",
-        WEIGHTS,
-        FIXED_SHAPES,
-        limits.CONSTANT_SECOND,
-        NAMED_PADDING,
-        UNGROUPED,
-        BIAS,
-        limits.SCALE_PER_CHANNEL,
-    ),
+    runs("Conv2D", "f32*qi8", *_HYBRID, UNGROUPED),
     runs("DepthwiseConv2D", "f32 qi8 qu8", WEIGHTS, NAMED_PADDING, BIAS),
-    runs(
-        "DepthwiseConv2D",
-        "f32*qi8",
-        WEIGHTS,
-        FIXED_SHAPES,
-        limits.CONSTANT_SECOND,
-        NAMED_PADDING,
-        BIAS,
-        limits.SCALE_PER_CHANNEL,
-    ),
+    runs("DepthwiseConv2D", "f32*qi8", *_HYBRID),
     runs("FullyConnected", "f32 qu8", WEIGHTS, limits.MATRIX_RESULT),
     runs(
         "FullyConnected", "f32*qi8", WEIGHTS, limits.CONSTANT_SECOND, limits.MATRIX_RESULT, limits.ONE_WEIGHT_SCALE
@@ -123,7 +117,7 @@ KERNELS = [
     runs("TensorFill", "f32 i32 i64"),
     runs("TensorRange", "f32 i32"),
     runs("If While", "any"),
-    runs("SequenceLSTM LSTM", "f32", _STATELESS),
+    runs("SequenceLSTM LSTM", "f32 f32*qi8 f32*qu8", _STATELESS),
 ]
 
 TARGET = Target(

@@ -2,11 +2,15 @@
 
 from lowerpy.ir import Graph, Model, Node, Value, ops
 from lowerpy.ir.graph import nodes_behind
+from lowerpy.passes.manager import Context
 from lowerpy.passes.targets.late_shapes import decides_shape
 
 
-def work_around(model: Model) -> None:
+def work_around(model: Model, context: Context) -> None:
+    guarded: set[Graph] = set()
     for graph in model.all_graphs():
+        if graph not in guarded:
+            graph.nodes = [step for node in graph.nodes for step in _skip_idle_loop(node, guarded)]
         for node in graph.nodes:
             _size_branches_late(node)
         graph.nodes = [step for node in graph.nodes for step in _size_slice_late(node)]
@@ -33,15 +37,28 @@ def _size_slice_late(node: Node) -> list[Node]:
     return [*before, node]
 
 
+def _skip_idle_loop(node: Node, guarded: set[Graph]) -> list[Node]:
+    """After a While that ends before its first round, every later call fails. An If goes in front."""
+    if not isinstance(node.op, ops.While):
+        return [node]
+    (starts,) = node.op.condition.inline(*node.inputs)
+    if starts.is_known and starts.data.item():
+        return [node]
+    looping, idle = ([Value(x.type) for x in node.inputs] for _ in range(2))
+    branch = Graph(looping, Node(node.op, looping, [y.type for y in node.outputs], node.origin).outputs)
+    guarded.add(branch)
+    test = nodes_behind([starts], {x.node for x in node.inputs})
+    node.op, node.inputs = ops.If(branch, Graph(idle, idle)), (starts, *node.inputs)
+    return [*test, node]
+
+
 def _size_branches_late(node: Node) -> None:
-    """It gives the results of an If the shapes of the first branch, whichever runs."""
-    if isinstance(node.op, ops.If) and not all(y.type.is_static for y in node.outputs):
-        node.op = node.op.with_graphs([graph.copy() for graph in node.op.graphs])
+    """It lays out the results of an If as the first branch's, and crashes if the other's are not alike."""
+    if isinstance(node.op, ops.If):
         for branch in node.op.graphs:
-            for at, y in enumerate(node.outputs):
-                if not y.type.is_static:
-                    branch.outputs[at], nodes = _late(branch.outputs[at])
-                    branch.nodes += nodes
+            for at, y in enumerate(branch.outputs):
+                branch.outputs[at], nodes = _late(y)
+                branch.nodes += nodes
 
 
 def _protect_outputs(graph: Graph) -> None:

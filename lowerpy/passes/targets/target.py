@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from lowerpy.ir import Model, Node, Op, Value, ops
 from lowerpy.ir.types import MAX_RANK
+from lowerpy.passes.manager import Context
 from lowerpy.passes.rules import Rule
 
 ANY = "any"
@@ -108,7 +109,7 @@ class Target:
         interface: str = ANY,
         keeps: Callable[[Node, str], object] = lambda node, format: False,
         fallback: Target | None = None,
-        finish: Callable[[Model], None] = lambda model: None,
+        finish: Callable[[Model, Context], None] = lambda model, context: None,
     ) -> None:
         self.name, self.limits, self.rank, self.interface = name, limits, rank, tuple(interface.split())
         self.keeps, self.fallback, self.finish = keeps, fallback, finish

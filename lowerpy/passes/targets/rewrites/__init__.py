@@ -4,7 +4,17 @@ Besides `node`, a rule here may ask for `target`, and for `note`, which puts a r
 """
 
 from lowerpy.passes.rules import rules_in
-from lowerpy.passes.targets.rewrites import arithmetic, general, indexing, moving, quantized, ranks, spatial, types
+from lowerpy.passes.targets.rewrites import (
+    arithmetic,
+    fourier,
+    general,
+    indexing,
+    moving,
+    quantized,
+    ranks,
+    spatial,
+    types,
+)
 
 # For the nodes that rewrites make, and those that read them.
 TIDYING = (
@@ -12,6 +22,7 @@ TIDYING = (
     general.move_stored_weights,
     general.merge_reshapes,
     types.merge_casts,
+    quantized.merge_reinterpretations,
     quantized.skip_sign_change,
 )
 # For any node that does not fit.
@@ -35,6 +46,7 @@ LOWERING_RANK = (
     ranks.gather_from_view,
     ranks.move_axis_by_axis,
     ranks.broadcast_axis_by_axis,
+    ranks.fill_flat,
     ranks.reverse_axis_by_axis,
     ranks.transpose_in_steps,
 )
@@ -58,6 +70,7 @@ RETYPING = (
 REPLACING = (
     *rules_in(vars(arithmetic)),
     *rules_in(vars(indexing)),
+    *rules_in(vars(fourier)),
     moving.stack_by_concatenating,
     moving.split_by_slicing,
     moving.reverse_by_slicing,

@@ -10,7 +10,7 @@ from lowerpy.ir.build import cast, ints, select
 from lowerpy.ir.dims import product
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.passes.rules import rule
-from lowerpy.passes.targets.rewrites.common import length, positions, requantize
+from lowerpy.passes.targets.rewrites.common import iota, length, positions, requantize
 from lowerpy.passes.targets.target import Target
 
 _and, _or, _not = ops.EltwiseAnd(), ops.EltwiseOr(), ops.EltwiseNot()
@@ -173,6 +173,15 @@ def solve_for_angle(op: Op, y: Value, x: Value) -> Value:
     # 1 / y tells -0 from 0, and a NaN has to be put back since max and min may drop it.
     angle = select(_less(y + 1 / y, 0), -angle, angle)
     return select(_and(_equal(x, x), _equal(y, y)), angle, math.nan)
+
+
+@rule(ops.TensorRange)
+def count_steps(op: Op, start: Value, limit: Value, step: Value) -> Value | None:
+    """An int64 range  ->  start + step * an int32 one."""
+    if start.dtype is not DType.INT64:
+        return None
+    count = build.maximum(cast(-((start - limit) // step), DType.INT32), 0)
+    return start + cast(iota(count), DType.INT64) * step
 
 
 @rule(ops.TensorReduce, quantized=True)

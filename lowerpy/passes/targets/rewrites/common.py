@@ -39,6 +39,8 @@ def filled(shape: Iterable[Size], number: float, dtype: DType, *sources: Value) 
 
 
 def reinterpret(x: Value, quant: Quantization | None) -> Value:
+    if x.node and isinstance(x.op, ops.TensorReinterpret):
+        x = x.node.inputs[0]
     return x if x.quant == quant else ops.TensorReinterpret(quant)(x)
 
 

@@ -73,6 +73,12 @@ def skip_sign_change(op: Op, x: Value, *, node: Node, target: Target) -> Value |
     return y if y is source or (y.node and target.supports(y.node)) else None
 
 
+@rule(ops.TensorReinterpret, quantized=True)
+def merge_reinterpretations(op: ops.TensorReinterpret, x: Value) -> Value | None:
+    """reinterpret(reinterpret(x))  ->  reinterpret(x)."""
+    return reinterpret(x, op.quant) if isinstance(x.op, ops.TensorReinterpret) else None
+
+
 @rule(ops.Quantize, ops.Dequantize, quantized=True)
 def scale_by_arithmetic(op: Op, x: Value, *, node: Node) -> Value | None:
     """Quantize or Dequantize  ->  a cast and arithmetic, which can vary along an axis."""

@@ -48,7 +48,7 @@ def _merged(shapes: Sequence[Shape]) -> list[Shape]:
     return [tuple(product(shape[axis] for axis in group) for group in groups) for shape in padded]
 
 
-@rule(ops.Eltwise, ops.Recode, quantized=True)
+@rule(ops.Eltwise, ops.Recode, ops.TensorReinterpret, quantized=True)
 def merge_eltwise_axes(op: Op, *inputs: Value, node: Node) -> Value | None:
     """Merge neighbouring axes along which the same operands broadcast."""
     shapes = _merged([x.shape for x in inputs])
@@ -158,6 +158,12 @@ def broadcast_axis_by_axis(op: Op, x: Value, shape: Value, *, node: Node) -> Val
             wide = op(view, build.concat([before, build.unsqueeze(entry(shape, axis), [0]), after], 0))
             x = _restored(wide, x, axis, axis + 1)
     return x
+
+
+@rule(ops.TensorFill, quantized=True)
+def fill_flat(op: Op, shape: Value, value: Value) -> Value:
+    """fill(shape)  ->  fill a vector, and reshape it."""
+    return ops.TensorReshape()(op(build.reduce(ops.ReduceFunc.PROD, shape, [0]), value), shape)
 
 
 @rule(ops.TensorReverse, quantized=True)

@@ -142,17 +142,17 @@ def _digits(x: Value, total: int, bits: int, carrier: DType) -> Iterator[tuple[i
     for shift in range((total - 1) // bits * bits, 0, -bits):
         # The estimate need not be exact: what it misses stays in x, for the next digit.
         digit = cast(cast(x, F32) * 2.0**-shift, x.dtype)
-        x = x - digit * 2**shift
+        x = x - _shifted(digit, shift)
         yield shift, cast(digit, carrier)
     yield 0, cast(x, carrier)
 
 
+def _shifted(x: Value, shift: int) -> Value:
+    return x * (np.ones((), x.dtype.numpy) << shift) if shift else x
+
+
 def _joined(parts: Sequence[tuple[int, Value]], dtype: DType) -> Value:
-    terms = (
-        cast(part, dtype) * (np.ones((), dtype.numpy) << shift) if shift else cast(part, dtype)
-        for shift, part in parts
-    )
-    return functools.reduce(operator.add, terms)
+    return functools.reduce(operator.add, (_shifted(cast(part, dtype), shift) for shift, part in parts))
 
 
 @rule(Op)

@@ -1,0 +1,56 @@
+"""Ways around the faults of LiteRT that lie between operators, and that no table can describe."""
+
+from lowerpy.ir import Graph, Model, Node, Value, constant, ops
+from lowerpy.passes.manager import Context
+
+_ALIASING = (ops.Reshaping, ops.TensorReinterpret)
+_OVERWRITING = (
+    *(ops.EltwiseAdd, ops.EltwiseSub, ops.EltwiseMul, ops.EltwiseDiv),
+    *(ops.TensorSoftmax, ops.TensorUpdateSlice),
+)
+
+
+def work_around(model: Model, context: Context) -> None:
+    if model.format in ("tflite", "circle") and not context.optimize:
+        return
+    for graph in model.all_graphs():
+        if graph not in model.graphs and "index" not in graph.extra:
+            _compute_outputs_in_the_run(graph)
+        _protect_shared_memory(graph)
+
+
+def _compute_outputs_in_the_run(graph: Graph) -> None:
+    """It crashes if it can work out a subgraph's output from constants and shapes alone."""
+    varying = set(graph.inputs)
+    for node in graph.nodes:
+        if node.op.has_effects or not (varying.isdisjoint(node.inputs) or isinstance(node.op, ops.TensorShape)):
+            varying.update(node.outputs)
+    for at, y in enumerate(graph.outputs):
+        if y not in varying:
+            graph.nodes.append(copy := Node(ops.EltwiseSelect(), [constant(True), y, y], [y.type]))
+            graph.outputs[at] = copy.output
+
+
+def _protect_shared_memory(graph: Graph) -> None:
+    """It computes in place in a reshaped tensor that has one reader, and forgets those of the original.
+
+    That happens if the original shares its memory in turn. A second reader, of the shape, prevents it.
+    """
+    graph.count_uses()
+    exposed: set[Value] = set()
+    nodes = []
+    for node in graph.nodes:
+        if isinstance(node.op, _ALIASING):
+            x = node.inputs[0]
+            is_shared = x.uses > 1 and isinstance(x.op, _ALIASING + _OVERWRITING) and x not in graph.outputs
+            if is_shared or x in exposed:
+                exposed.add(node.output)
+        elif isinstance(node.op, _OVERWRITING):
+            at_risk = (x for x in node.inputs[:2] if x in exposed and x.uses == 1)
+            nodes += [ops.TensorShape().node(x) for x in at_risk if _is_as_large(x, node.output)]
+        nodes.append(node)
+    graph.nodes = nodes
+
+
+def _is_as_large(x: Value, y: Value) -> bool:
+    return not (x.type.is_static and y.type.is_static) or x.size == y.size
