@@ -20,6 +20,8 @@ def apply(model: Model, *steps: Rule | str, target: str = "onert") -> Counter[st
     Rules that stand together share one sweep of each graph, so each sees what the others make.
     The model is verified after each step. `target` matters only to the passes that ask what it runs.
     """
+    if not isinstance(model, Model):
+        raise TypeError("apply changes a model in place; get one from lowerpy.load(path)")
     passes: list[Pass] = []
     rules: list[Rule] = []
     for step in (*steps, None):

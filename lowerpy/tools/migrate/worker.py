@@ -5,9 +5,10 @@ import os
 import runpy
 import sys
 import traceback
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lowerpy.errors import InvalidInput, LowerpyError, within
 from lowerpy.importers import load
@@ -16,6 +17,9 @@ from lowerpy.ir.verifier import verify as verify_ir
 from lowerpy.passes.rules import rules_in
 from lowerpy.tools.convert import collector_paused, convert
 from lowerpy.tools.script import apply
+
+if TYPE_CHECKING:
+    from lowerpy.tools.verify import Verification
 
 
 class Script:
@@ -58,14 +62,13 @@ def convert_one(
             hooks.edit(model)
     done = convert(model, destination, **settings)
     if verify:
-        from lowerpy.tools.verify import verify as compare
-
         # The source is the better witness, since it also checks the script, but only for the same interface.
-        witness = source if _interface(model) == interface else model
-        shared = {key: settings[key] for key in ("target", "input_shapes", "channels_last") if key in settings}
+        witnesses: list[Model | str] = [source] if _interface(model) == interface else []
         with within("it could not be verified"):
-            if not (verdict := compare(witness, destination, **shared)):
-                return {"error": f"verification failed: {verdict}"}
+            verdict = _compared(witnesses + [model] * bool(hooks), destination, settings)
+        if not verdict:
+            return {"error": f"verification failed: {verdict}"}
+        done.notes.extend(verdict.notes)
     return {
         "operators": done.operators,
         "size": done.size,
@@ -74,6 +77,20 @@ def convert_one(
         "will_not_run": done.will_not_run,
         "files": [*map(str, model.extra.get("files", ())), *(hooks.helpers() if hooks else ())],
     }
+
+
+def _compared(witnesses: list[Model | str], destination: str, settings: dict[str, Any]) -> "Verification":
+    """With the first witness that runs: a source may have custom operators that only the script explains."""
+    from lowerpy.tools.verify import verify
+
+    shared = {key: settings[key] for key in ("target", "input_shapes", "channels_last") if key in settings}
+    for witness in witnesses[:-1]:
+        with suppress(LowerpyError):
+            return verify(witness, destination, **shared)
+    verdict = verify(witnesses[-1], destination, **shared)
+    if isinstance(witnesses[-1], Model):
+        verdict.notes.append("compared with the model as the script left it, not with the source")
+    return verdict
 
 
 def _interface(model: Model) -> list[object]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import onnx
 import pytest
-from support.samples import MODELS, cli
+from support.samples import MODELS, cli, write_unsupported_onnx
 
 import lowerpy
 
@@ -143,6 +143,14 @@ def test_a_script_that_changes_the_interface_is_verified(zoo, out, script):
     assert [(outcome.error, outcome.operators, outcome.verified) for outcome in done.outcomes] == [
         ("", 1, True)
     ] * 2
+
+
+def test_a_source_that_only_the_script_explains_is_verified_with_a_note(tmp_path, out, script):
+    (zoo := tmp_path / "zoo").mkdir()
+    write_unsupported_onnx(zoo / "odd.onnx")
+    rules = script("from lowerpy import ops, rule\nmend = rule(ops.Refused)(lambda op, x: x * 3)")
+    (outcome,) = lowerpy.migrate(zoo, out, script=rules, verify=True).outcomes
+    assert outcome.verified and outcome.notes[-1].endswith("not with the source")
 
 
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM])
