@@ -31,7 +31,7 @@ _FIXED_SCALE = {
     ops.Tanh: Quantization(1 / 128, 0),
 }
 # LiteRT's integer kernels for these are outside XNNPACK, and 5 to 500 times slower than a detour through float.
-_FASTER_IN_FLOAT = {"litert": (ops.ReLU, ops.ReLU6, ops.HardSwish, ops.AvgPool2D, ops.TensorSoftmax, ops.MatMul)}
+_OUTSIDE_XNNPACK = (ops.ReLU, ops.ReLU6, ops.HardSwish, ops.AvgPool2D, ops.TensorSoftmax, ops.MatMul)
 # Kernels rescale by a fixed-point multiplier, which XNNPACK needs below this.
 _MAX_MULTIPLIER = 256
 
@@ -104,6 +104,21 @@ def _clamp_in_layer(clamp: Node, result: TensorType, context: Context) -> Value 
     return fused and recoded(fused, result.dtype)
 
 
+def _is_outside_xnnpack(y: Value) -> bool:
+    """Whether XNNPACK lacks the integer op that makes `y`, or refuses the ratios of its scales."""
+    if not (y.node and y.quant and isinstance(y.op, ops.Arithmetic)):
+        return isinstance(y.op, _OUTSIDE_XNNPACK)
+    a, b = (x.quant.scale.item() for x in y.node.inputs)
+    scales, least = ([a * b], 2**-16) if isinstance(y.op, ops.EltwiseMul) else ([a, b], 2**-10)
+    return not all(least <= scale / y.quant.scale.item() < _MAX_MULTIPLIER for scale in scales)
+
+
+@rule(ops.Quantize, quantized=True)
+def rescale_through_float(op: ops.Quantize, q: Value) -> Value | None:
+    """requantize(q)  ->  quantize(dequantize(q)), which is as fast in LiteRT and rounds as the source does."""
+    return op(ops.Dequantize()(q)) if q.quant and is_bytes(q) and op.quant != shifted(q, op.dtype) else None
+
+
 def _preferred_type(weights: list[Value], context: Context) -> DType:
     """The type of the target's faster kernels, unless most of the weights need the other."""
     # onert's int8 convolution is several times slower than its uint8 one. Elsewhere int8 is the faster.
@@ -114,7 +129,7 @@ def _preferred_type(weights: list[Value], context: Context) -> DType:
 
 def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
     weights = [w for node in graph.nodes if isinstance(node.op, _LAYERS) and (w := _narrow(node.inputs[1]))]
-    preferred = _preferred_type(weights, context)
+    preferred, for_litert = _preferred_type(weights, context), context.target.name == "litert"
 
     @rule(ops.Quantize, quantized=True)
     def make_integer_op(op: ops.Quantize, y: Value, *, node: Node) -> Value | None:
@@ -124,15 +139,15 @@ def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
             return None
         if isinstance(y.op, ops.Clamp) and (fused := _clamp_in_layer(y.node, result, context)):
             return fused
-        if isinstance(y.op, _FASTER_IN_FLOAT.get(context.target.name, ())):
-            return None
         if isinstance(y.op, _LAYERS):
             integer = _integer_layer(y.node, result, preferred)
         elif isinstance(y.op, (*_FREE_SCALE, *_SAME_SCALE, *_FIXED_SCALE, ops.TensorReduce)):
             integer = _integer_op(y.node, result, preferred)
         else:
             return None
-        return integer and recoded(integer, op.dtype)
+        if integer is None or (for_litert and _is_outside_xnnpack(integer)):
+            return None
+        return recoded(integer, op.dtype)
 
     @rule(ops.Quantize, quantized=True)
     def quantize_to_preferred_type(op: ops.Quantize, x: Value, *, node: Node) -> Value | None:
@@ -145,7 +160,8 @@ def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
 
     rules = [quantize_to_preferred_type, *storage.HOISTING, make_integer_op, *storage.SINKING]
     fired = rewrite(graph, [*rules, fold_pad_into_same])
-    if context.target.name == "litert":
+    if for_litert:
         # XNNPACK widens int8 constants once, and uint8 ones on every call.
         fired += rewrite(graph, [storage.store_weights_as_int8, storage.skip_lossless_step])
+        fired += rewrite(graph, [rescale_through_float])
     return fired

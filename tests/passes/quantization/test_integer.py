@@ -130,7 +130,19 @@ def test_a_relu_between_equal_scales_joins_the_layer():
 def test_a_concatenation_requantizes_only_what_differs():
     x = f32(2, 4)
     y = quantize(build.concat([rounded(x), rounded(x, 0.02)], 1))
-    assert kernels([x], [y]) == "Quantize:i8 Quantize:i8 Quantize:i8 TensorConcat:i8"
+    assert kernels([x], [y], "generic") == "Quantize:i8 Quantize:i8 Quantize:i8 TensorConcat:i8"
+
+
+def test_a_change_of_scale_rounds_as_the_source_does_on_litert():
+    q = tensor(I8, 256, quant=Quantization(0.000288703, -9))
+    model, arrays = model_of([q], [quantize(dequantize(q), 0.00760544)]), [np.arange(-128, 128).astype(np.int8)]
+    assert_close(on_runtime("litert", model, arrays), interpret(model, arrays))
+
+
+@pytest.mark.parametrize(("target", "kernel"), [("litert", "f32"), ("generic", "i8")])
+def test_a_sum_of_very_different_scales_is_float_where_xnnpack_would_refuse_it(target, kernel):
+    x = f32(2, 4)
+    assert f"EltwiseAdd:{kernel}" in kernels([x], [quantize(rounded(x) + rounded(x, 1e-7))], target)
 
 
 def test_a_coarse_step_between_fine_ones_is_kept():
