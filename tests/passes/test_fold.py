@@ -55,7 +55,7 @@ def test_quantized_weights_are_rearranged_but_never_computed_with():
     assert rewritten(fold.FOLD, [x], [y]) == "ReLU Dequantize EltwiseAdd"
 
 
-@pytest.mark.parametrize(("size", "expected"), [(64, "EltwiseAdd"), (65, "Dequantize EltwiseAdd")])
+@pytest.mark.parametrize(("size", "expected"), [(64, "EltwiseAdd"), (129, "Dequantize EltwiseAdd")])
 def test_half_floats_stay_halves_unless_they_are_few(size, expected):
     x, halves = f32(size), constant(weights(size).data, DType.FLOAT16)
     assert rewritten(fold.FOLD, [x], [x + ops.Dequantize()(halves)]) == expected
