@@ -320,6 +320,12 @@ def _add_reductions():
         "f32 i32",
         lambda t: ops.TensorArgReduce(ReduceFunc.MAX, 1, DType.INT32)(t.feed(np.ones((5, 40), t.dtype.numpy))),
     )
+    for axes in ((0,), (2,), (1, 2), (1, 3)):
+        form(
+            f"Reduce dropping {axes} of 4",
+            "f32",
+            lambda t, axes=axes: ops.Reduce(ReduceFunc.SUM, axes).expand(t(2, 3, 5, 4)),
+        )
     form("TensorCumSum backwards", "f32 i32", lambda t: ops.TensorCumSum(1, True, True)(t(3, 7)))
     form("Standardize", "f32 f16", lambda t: ops.Standardize((1, 2), 1e-5)(t(2, 5, 4)))
     form("InstanceNorm", "f32", lambda t: ops.InstanceNorm(1e-5)(t(2, 5, 3, 4), t.constant(4), t.constant(4)))
@@ -327,6 +333,29 @@ def _add_reductions():
     for name, shape in (("", (1, 1, 5, 4)), (" one position", (1, 1, 1, 4))):
         form(f"RoPE{name}", "f32", lambda t, s=shape: ops.RoPE()(t(2, 3, 5, 4), t(*s), t(*s)))
     form("RoPE interleaved", "f32", lambda t: ops.RoPE(True)(t(2, 3, 5, 4), t(1, 1, 1, 4), t(1, 1, 1, 4)))
+
+
+def _add_saturating():
+    """Results that do not fit their quantization, which a kernel has to clamp."""
+    for op in (
+        ops.TensorReduce((1, 2), ReduceFunc.MEAN),
+        ops.TensorReduce((3,), ReduceFunc.MEAN),
+        ops.TensorReduce((3,), ReduceFunc.SUM),
+        ops.ReLU(),
+        ops.HardSwish(),
+        ops.LeakyReLU(0.5),
+        ops.EltwiseAbs(),
+    ):
+        form(f"{op} saturating", "qi8 qu8", lambda t, op=op: op(t(2, 2, 2, 4), like=t.like(0.4)))
+    for op in (ops.EltwiseAdd(), ops.EltwiseSub(), ops.EltwiseMul(), ops.MatMul()):
+        form(f"{op} saturating", "qi8 qu8", lambda t, op=op: op(t(4, 4), t(4, 4), like=t.like(1)))
+    for label in ("qi8", "qu8"):
+        to = Maker(label).like(0.9)
+        form(
+            f"Quantize to {label} saturating",
+            "f32 qi8 qu8",
+            lambda t, to=to: ops.Quantize(to.dtype, to.quant)(t(9, 4)),
+        )
 
 
 def _add_fourier():
@@ -580,6 +609,18 @@ def _add_spatial():
                 WEIGHTED,
                 lambda t, op=op, s=shape, each=each: t.linear(op, t(1, 7, 9, 4), *s, per_channel=each),
             )
+    for window in ((1, 2), (2, 2), (2, 3), (3, 3)):
+        form(
+            f"Conv2D same on {window}",
+            "f32 qi8 qu8",
+            lambda t, k=window: t.linear(ops.Conv2D(padding="same"), t(2, *k, 4), 6, *k, 4),
+        )
+
+    def four_bits(t):
+        quant = Quantization([0.1, 0.2], 0, 0)
+        return ops.FullyConnected()(t(5, 32), constant(t.random.integers(-7, 8, (2, 32)), DType.INT4, quant))
+
+    form("FullyConnected of four bits", "f32*qi8", four_bits)
     form("Conv2D of integers", "i32", lambda t: t.linear(ops.Conv2D(), t(2, 5, 5, 4), 6, 3, 2, 4))
     for name, options in {
         "": {},
@@ -669,6 +710,12 @@ def _add_control_flow():
         for taken in (True, False):
             form(f"If{name} {taken}", "f32 f16 i64", lambda t, taken=taken, pair=pair: branch(t, taken, *pair))
 
+    def misfit(a, b):
+        """Only for a dynamic number of rows, and then not for the one that is fed."""
+        return [a + b if a.type.is_static else build.reshape(build.reshape(a, [-1, 8]) * 2, [-1, 4])]
+
+    form("If with a branch that does not fit", "f32", lambda t: branch(t, True, lambda a, b: [a - b], misfit))
+
     def loop(t, rounds, step, grows=False):
         values = [t.feed(np.int32(rounds)), t(5, 4, small=True), t(5, 4, small=True)]
         inner = [values[0], Value(values[1].type.with_shape([unknown(), 4])) if grows else values[1], values[2]]
@@ -696,6 +743,7 @@ def _add_control_flow():
 
     form("a tensor that is reshaped and read again", "f32 i32", reshaped_and_read_again)
     form("an output that is read again", "f32", reread)
+    form("an output given twice", "f32", lambda t: (y := (x := t(5, 4)) * x, ops.Tanh()(x + 1) * 2, y))
     form("an input for an output", "f32 i64", lambda t: (x := t(5, 4), x + x))
     form(
         "TensorConcat of empty",
@@ -716,5 +764,14 @@ def _add_control_flow():
     )
 
 
-for _add in (_add_unary, _add_binary, _add_reductions, _add_fourier, _add_moves, _add_spatial, _add_control_flow):
+for _add in (
+    _add_unary,
+    _add_binary,
+    _add_reductions,
+    _add_saturating,
+    _add_fourier,
+    _add_moves,
+    _add_spatial,
+    _add_control_flow,
+):
     _add()

@@ -1,6 +1,9 @@
 """Shapes that only a run can tell, even once the inputs' shapes are set."""
 
-from lowerpy.ir import Model, Node, ops
+from collections.abc import Callable
+
+from lowerpy.ir import Graph, Model, Node, Value, ops
+from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.targets.target import data_positions
 
 _BY_INDEX = (ops.TensorGather, ops.TensorGatherND, ops.TensorReverseSequence)
@@ -22,3 +25,18 @@ def decides_shape(node: Node) -> bool:
 def is_dynamic(model: Model) -> bool:
     inputs = (x for graph in model.graphs for x in graph.inputs)
     return not all(x.type.is_static for x in inputs) or any(map(decides_shape, model.all_nodes()))
+
+
+def late_copy(x: Value, disguise: Callable[[Value], Value] = lambda shape: shape) -> tuple[Value, list[Node]]:
+    """A copy whose shape a runtime learns during the run, and the nodes that make it."""
+    copy = Node(ops.TensorReshape(), [x, disguise(ops.TensorShape()(x))], [x.type])
+    return copy.output, nodes_behind(copy.outputs, [x.node])
+
+
+def size_inputs_late(branch: Graph, disguise: Callable[[Value], Value] = lambda shape: shape) -> None:
+    """Runtimes size both branches of an If ahead, and fail if the one that will not run does not fit."""
+    read = {x for node in branch.nodes for x in node.inputs}
+    copies = {x: late_copy(x, disguise) for x in branch.inputs if x in read and not x.type.is_static}
+    for node in branch.nodes:
+        node.inputs = tuple(copies[x][0] if x in copies else x for x in node.inputs)
+    branch.nodes[:0] = [node for _, nodes in copies.values() for node in nodes]

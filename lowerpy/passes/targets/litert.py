@@ -1,5 +1,7 @@
 """What the builtin kernels of LiteRT run, with XNNPACK and without."""
 
+from typing import Any
+
 from lowerpy.ir import DType, Node, ops
 from lowerpy.passes.targets import limits, litert_faults
 from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, UNDILATED, WEIGHTS
@@ -17,6 +19,18 @@ _FROM_ONE_SCALE = Limit(
     lambda node: not node.inputs[0].quant or limits.PER_TENSOR.holds(node),
 )
 _TO_FLOAT = Limit("a float result", lambda node: not node.output.quant and node.inputs[1].quant.axis == 0)
+
+
+def _has_nibble_weights(node: Any) -> bool:
+    w = node.inputs[1]
+    quant, width = w.quant, w.shape[1]
+    fits = (
+        quant.axis == 1 and quant.block % 32 == 0 and width % quant.block == 0 if quant.block else not quant.axis
+    )
+    return bool(w.is_constant and fits and width % 2 == 0 and not quant.zero_point.any())
+
+
+_NIBBLES = Limit("symmetric constant weights of even width, by channel or in blocks of 32", _has_nibble_weights)
 
 KERNELS = [
     runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseCeil EltwiseRound EltwiseSquare ELU", "f32"),
@@ -63,6 +77,7 @@ KERNELS = [
     runs("Conv3D", "f32", NAMED_PADDING),
     runs("TransposedConv3D", "f32", UNDILATED, NAMED_PADDING),
     runs("FullyConnected", f"{WEIGHTED} f32*qi8", WEIGHTS, rank=6),
+    runs("FullyConnected", "f32*qi4", _NIBBLES, rank=6),
     runs("MatMul", "f32 qi8 qi16", rank=5),
     runs("MaxPool2D AvgPool2D", f"f32 {QUANTIZED}", UNDILATED, NAMED_PADDING, ONE_SCALE),
     runs("L2Pool2D", "f32", UNDILATED, NAMED_PADDING),

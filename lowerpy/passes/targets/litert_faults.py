@@ -1,7 +1,9 @@
 """Ways around the faults of LiteRT that lie between operators, and that no table can describe."""
 
 from lowerpy.ir import Graph, Model, Node, Value, constant, ops
+from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.manager import Context
+from lowerpy.passes.targets.late_shapes import size_inputs_late
 
 _ALIASING = (ops.Reshaping, ops.TensorReinterpret)
 _OVERWRITING = (
@@ -17,6 +19,14 @@ def work_around(model: Model, context: Context) -> None:
         if graph not in model.graphs and "index" not in graph.extra:
             _compute_outputs_in_the_run(graph)
         _protect_shared_memory(graph)
+        for branch in (branch for node in graph.nodes if isinstance(node.op, ops.If) for branch in node.op.graphs):
+            if "index" not in branch.extra:
+                size_inputs_late(branch, _disguised)
+
+
+def _disguised(x: Value) -> Value:
+    """A copy that it does not work out ahead of the run."""
+    return Node(ops.EltwiseSelect(), [constant(True), x, x], [x.type]).output
 
 
 def _compute_outputs_in_the_run(graph: Graph) -> None:
@@ -27,8 +37,8 @@ def _compute_outputs_in_the_run(graph: Graph) -> None:
             varying.update(node.outputs)
     for at, y in enumerate(graph.outputs):
         if y not in varying:
-            graph.nodes.append(copy := Node(ops.EltwiseSelect(), [constant(True), y, y], [y.type]))
-            graph.outputs[at] = copy.output
+            graph.outputs[at] = copy = _disguised(y)
+            graph.nodes += nodes_behind([copy], [y.node])
 
 
 def _protect_shared_memory(graph: Graph) -> None:

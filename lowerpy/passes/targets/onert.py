@@ -6,7 +6,7 @@ from lowerpy.ir import Node
 from lowerpy.passes.targets import generic, limits, onert_faults
 from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, PER_TENSOR, UNDILATED, UNGROUPED, WEIGHTS
 from lowerpy.passes.targets.litert import COMPARISONS
-from lowerpy.passes.targets.rewrites import quantized
+from lowerpy.passes.targets.rewrites import quantized, spatial
 from lowerpy.passes.targets.target import FIXED_SHAPES, Limit, Target, runs
 
 BYTES = "i8 u8 qi8 qu8"
@@ -24,9 +24,18 @@ def _has_one_gain_per_channel(node: Node) -> bool:
     return len(x.shape) in (3, 4) and gamma.shape == x.shape[-1:]
 
 
+def _sees_its_padding(node: Any) -> bool:
+    """Where the window is as large as the image and nothing is padded in front, it computes one pixel."""
+    op, (x, w, _) = node.op, node.inputs
+    window = w.shape[1:3]
+    if op.padding != "same" or not x.type.with_shape(x.shape[1:3]).shape_may_equal(window):
+        return True
+    return max(map(sum, op.pads(window, window))) != 1
+
+
+_PADDING_SEEN = Limit("no SAME window of 2 as large as the image", _sees_its_padding, (spatial.pad_explicitly,))
 _ONE_POSITION = Limit("halves, and one position", _has_one_position)
 _GAINS = Limit("rank 3 or 4, and a gain for each channel", _has_one_gain_per_channel)
-_RESCALED = Limit("a result of another scale", lambda node: node.inputs[0].quant != node.output.quant)
 # The kernel's scratch space holds one image, and it writes past the end for more.
 _ONE_IMAGE = Limit("a batch of 1", lambda node: node.inputs[0].shape[0] == 1)
 _HYBRID = (
@@ -76,7 +85,6 @@ KERNELS = [
     runs("EltwiseSelect", "f32", rank=4),
     runs("TensorReduce.MEAN", "f32 qu8", limits.SOME_AXIS, rank=4),
     runs("TensorReduce.SUM", "f32 i32", limits.SOME_AXIS, rank=4),
-    runs("TensorReduce.SUM", "qu8", limits.SOME_AXIS, _RESCALED, rank=4),
     runs("TensorReduce.PROD TensorReduce.MAX", "f32 i32", limits.SOME_AXIS, rank=4),
     runs("TensorReduce.ANY TensorReduce.ALL", "bool", limits.SOME_AXIS, rank=4),
     runs("TensorArgReduce", "f32 i32 u8 qu8"),
@@ -85,7 +93,7 @@ KERNELS = [
     runs("L2Normalize", "f32 qu8", limits.FIXED_SCALE),
     runs("RMSNorm", "f32", FIXED_SHAPES, _GAINS),
     runs("RoPE", "f32", FIXED_SHAPES, limits.IMAGE, _ONE_POSITION),
-    runs("Conv2D", "f32 qu8", WEIGHTS, NAMED_PADDING, UNGROUPED, BIAS),
+    runs("Conv2D", "f32 qu8", WEIGHTS, NAMED_PADDING, UNGROUPED, BIAS, _PADDING_SEEN),
     runs("Conv2D", "qi8", WEIGHTS, limits.CONSTANT_SECOND, NAMED_PADDING, UNGROUPED, BIAS),
     runs("Conv2D", "f32*qi8", *_HYBRID, UNGROUPED),
     runs("DepthwiseConv2D", "f32 qi8 qu8", WEIGHTS, NAMED_PADDING, BIAS),

@@ -3,7 +3,7 @@
 from lowerpy.ir import Graph, Model, Node, Value, ops
 from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.manager import Context
-from lowerpy.passes.targets.late_shapes import decides_shape
+from lowerpy.passes.targets.late_shapes import decides_shape, late_copy, size_inputs_late
 
 
 def work_around(model: Model, context: Context) -> None:
@@ -14,17 +14,11 @@ def work_around(model: Model, context: Context) -> None:
         for node in graph.nodes:
             _size_branches_late(node)
         graph.nodes = [step for node in graph.nodes for step in _size_slice_late(node)]
+        graph.nodes = [step for node in graph.nodes for step in _keep_reduced_axes(node)]
     _protect_outputs(model.main)
     # It sizes the outputs before a run, and fails on a -1 that it could not work out by then.
     if _has_late_output(model.main):
         model.extra = {**model.extra, "plain_outputs": True}
-
-
-def _late(x: Value) -> tuple[Value, list[Node]]:
-    """A copy whose shape onert works out during the run, and the nodes that make it."""
-    shape = ops.TensorShape().node(x)
-    copy = Node(ops.TensorReshape(), [x, shape.output], [x.type])
-    return copy.output, [shape, copy]
 
 
 def _size_slice_late(node: Node) -> list[Node]:
@@ -32,9 +26,19 @@ def _size_slice_late(node: Node) -> list[Node]:
     if not (isinstance(node.op, ops.TensorStridedSlice) and decides_shape(node)):
         return [node]
     x, begin, *rest = node.inputs
-    begin, before = _late(begin)
+    begin, before = late_copy(begin)
     node.inputs = (x, begin, *rest)
     return [*before, node]
+
+
+def _keep_reduced_axes(node: Node) -> list[Node]:
+    """At rank 4 it drops only a few sets of axes, so a copy stops the writer from merging such a reshape."""
+    x = node.inputs[0] if isinstance(node.op, ops.Reshaping) else None
+    if not (x and isinstance(x.op, ops.TensorReduce) and x.rank == 4 and x.op.axes not in ((1, 2), (3,))):
+        return [node]
+    copy = ops.TensorReinterpret(x.quant).node(x)
+    node.inputs = (copy.output, *node.inputs[1:])
+    return [copy, node]
 
 
 def _skip_idle_loop(node: Node, guarded: set[Graph]) -> list[Node]:
@@ -56,22 +60,28 @@ def _size_branches_late(node: Node) -> None:
     """It lays out the results of an If as the first branch's, and crashes if the other's are not alike."""
     if isinstance(node.op, ops.If):
         for branch in node.op.graphs:
+            size_inputs_late(branch)
             for at, y in enumerate(branch.outputs):
-                branch.outputs[at], nodes = _late(y)
+                branch.outputs[at], nodes = late_copy(y)
                 branch.nodes += nodes
 
 
 def _protect_outputs(graph: Graph) -> None:
     """It reuses the memory of an output once the last operator has read it."""
-    read = {x for node in graph.nodes for x in node.inputs}
-    copies = {y: ops.TensorReinterpret(y.quant)(y) for y in graph.outputs if y.node and y in read}
-    graph.nodes += nodes_behind(copies.values(), set(graph.nodes))
-    graph.outputs = [copies.get(y, y) for y in graph.outputs]
+    graph.count_uses()
+    graph.outputs = [ops.TensorReinterpret(y.quant)(y) if y.node and y.uses > 1 else y for y in graph.outputs]
+    graph.nodes += nodes_behind(graph.outputs, set(graph.nodes))
 
 
 def _has_late_output(graph: Graph) -> bool:
     late: set[Value] = set()
     for node in graph.nodes:
-        if decides_shape(node) or not late.isdisjoint(node.inputs):
+        is_copy = isinstance(node.op, ops.TensorReinterpret) and _is_copied_late(node.output)
+        if is_copy or decides_shape(node) or not late.isdisjoint(node.inputs):
             late.update(node.outputs)
-    return not late.isdisjoint(graph.outputs)
+    return any(y in late or (not y.node and _is_copied_late(y)) for y in graph.outputs)
+
+
+def _is_copied_late(x: Value) -> bool:
+    """Whether the writer needs a computed shape for a copy."""
+    return x.type.shape is None or sum(not isinstance(size, int) for size in x.shape) > 1

@@ -109,6 +109,12 @@ def name_padding(op: Any, x: Value, *rest: Any, node: Node) -> Any:
     return _averaged(op, x, lambda padded: valid.replace(activation=None)(padded))
 
 
+@rule(ops.Conv2D, quantized=True)
+def pad_explicitly(op: ops.Conv2D, x: Value, w: Value, bias: Value | None, *, node: Node) -> tuple[Value, ...]:
+    """A convolution with "same" padding  ->  a Pad and "valid"."""
+    return node.rebuilt(_padded(x, op.pads(x.shape[1:3], w.shape[1:3])), w, bias, op=op.replace(padding="valid"))
+
+
 def _averaged(op: ops.Pool2D, x: Value, pool: Callable[[Value], Value]) -> Value:
     """An average that leaves the padding out, from a `pool` that is linear."""
     pads = op.pads(x.shape[1:-1], op.window)

@@ -1,0 +1,98 @@
+"""Every form of every op, fitted to a target and run on its real runtime; together they cover its table."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+from support import forms
+from support.graphs import assert_close, interpret
+
+import lowerpy
+from lowerpy.passes import targets
+from lowerpy.passes.targets.late_shapes import is_dynamic
+from lowerpy.passes.targets.target import ANY, elements, label, row_name
+from lowerpy.tools import runtimes
+
+RUNTIMES = {"onert": ["onert"], "litert": ["litert", "litert-builtin"], "generic": ["litert-builtin"]}
+DYNAMIC_CASES = [("f32", "resized"), ("f32", "computed"), ("i64", "computed")]
+CASES = {
+    "onert": [(kind, "fixed") for kind in forms.TYPES if "16" not in kind] + DYNAMIC_CASES,
+    "litert": [(kind, "fixed") for kind in forms.TYPES] + DYNAMIC_CASES[1:2],
+    "generic": [("f32", "fixed"), ("i32", "fixed")],
+}
+# These have no rewrite at dynamic shapes.
+NEED_FIXED_SHAPES = {"onert": {"Conv3D same", "TransposedConv3D same"}, "generic": {"Conv3D same"}}
+# Other tests cover these rows: they need state, randomness or files made by others.
+NOT_FORMS = {"NonMaxSuppression", "RandomUniform", "RandomNormal", "SequenceLSTM", "LSTM"}
+
+
+@cache
+def groups(target, kind, mode):
+    """The forms that apply, apart from those that would make the others' model dynamic."""
+    interface, found = targets.get(target).interface, {}
+    for name in forms.names_for(kind):
+        model, _, _ = forms.built([name], kind, mode)
+        if mode != "fixed" and ("rank 7" in name or name in NEED_FIXED_SHAPES.get(target, ())):
+            continue
+        if ANY in interface or all(label(y) in interface for y in model.main.outputs):
+            found.setdefault(is_dynamic(model), []).append(name)
+    return [names for dynamic, names in found.items() if dynamic or mode == "fixed"]
+
+
+def check(target, names, kind, mode):
+    """Run the forms side by side, twice over, and return the table entries that they used."""
+    model, arrays, owners = forms.built(names, kind, mode)
+    expected, used = interpret(model, arrays), set()
+
+    def record(fitted, step):
+        if step.name == "fit-target":
+            used.update((row_name(node.op), kind) for node in fitted.all_nodes() for kind in elements(node))
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / ("model.circle" if target == "onert" else "model.tflite")
+        lowerpy.convert(model, path, target=target, optimize=False, strict=True, after_pass=record)
+        answers = [
+            answer for name in RUNTIMES[target] for answer in runtimes.call(name, path, [(None, arrays)] * 2)
+        ]
+    tolerance = {"f16": 4e-3, "f32*qi8": 3e-2}.get(kind, 1e-4)
+    for outputs, _ in answers:
+        for (_, got), want, y, owner in zip(outputs, expected, model.main.outputs, owners, strict=True):
+            # onert reports a scalar as a vector of one.
+            got = got.reshape(()) if target == "onert" and not want.ndim else got
+            steps = 0 if not y.quant else 2 if want.itemsize == 1 else 300
+            if want.dtype.kind == "f" or steps:
+                try:
+                    assert_close([got], [want], tolerance, steps)
+                except AssertionError as error:
+                    pytest.fail(f"{owner}: {error}")
+            else:
+                assert (got.dtype, got.tolist()) == (want.dtype, want.tolist()), owner
+    return used
+
+
+@cache
+def entries_used(target, kind, mode):
+    used = set()
+    for names in groups(target, kind, mode):
+        try:
+            used |= check(target, names, kind, mode)
+        except lowerpy.LowerpyError:
+            for name in names:  # Find the one to blame.
+                with lowerpy.errors.within(name):
+                    check(target, [name], kind, mode)
+            raise
+    return used
+
+
+@pytest.mark.parametrize(("target", "kind", "mode"), [(name, *case) for name in CASES for case in CASES[name]])
+def test_every_form_gives_the_right_values(target, kind, mode):
+    assert entries_used(target, kind, mode)
+
+
+@pytest.mark.parametrize("target", ["onert", "litert"])
+def test_every_entry_of_the_table_has_run(target):
+    used = set().union(*(entries_used(target, *case) for case in CASES[target]))
+    rows = {name: kernels for name, kernels in targets.get(target).table.items() if name not in NOT_FORMS}
+    entries = {(name, kind) for name, kernels in rows.items() for kernel in kernels for kind in kernel.types}
+    assert sorted(entry for entry in entries - used if entry[1] != ANY) == []
