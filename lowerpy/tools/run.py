@@ -77,20 +77,15 @@ class Runner(NamedTuple):
         """The same, with the main graph's inputs pinned or changed."""
         if not input_shapes:
             return self
-        if (
-            self.path
-            and not self.is_edited
-            and any(isinstance(node.op, ops.Refused) for node in self.model.all_nodes())
-        ):
+        has_refused = any(isinstance(node.op, ops.Refused) for node in self.model.all_nodes())
+        if has_refused and self.path and not self.is_edited:
             model = load(self.path, input_shapes, lenient=True)  # Some operators import only at fixed sizes.
         else:
             model = self.model.copy()
         infer_shapes(model, Context(targets.get("generic"), input_shapes=input_shapes))
         fits = all(x.type.may_equal(old.type) for x, old in zip(model.main.inputs, self.model.main.inputs))
-        # LiteRT resizes a file's inputs itself.
-        return self._replace(
-            model=model, is_edited=self.is_edited or not (fits or self.runtime.startswith("litert"))
-        )
+        file_serves = fits or self.runtime.startswith("litert")  # LiteRT resizes a file's inputs itself.
+        return self._replace(model=model, is_edited=self.is_edited or not file_serves)
 
     def _interpret(self, interpreter: Interpreter, call: Call, inner: set[Value]) -> Result:
         kept: dict[Value, Array] = {}
@@ -103,9 +98,7 @@ class Runner(NamedTuple):
         graph = self.model.main
         requests = [(None, {x.name: array for x, array in zip(graph.inputs, call.inputs)}) for call in calls]
         wanted = [*graph.output_names, *(x.name for x in inner)] if inner or self.is_edited else []
-        answers = (
-            dict(outputs) | others for outputs, others in runtimes.call(self.runtime, path, requests, wanted)
-        )
+        answers = (dict(ends) | others for ends, others in runtimes.call(self.runtime, path, requests, wanted))
         return [Result([named[name] for name in graph.output_names], _picked(inner, named)) for named in answers]
 
     def _call_file(self, path: Path, calls: Sequence[Call], inner: Sequence[Value]) -> list[Result]:
@@ -116,10 +109,10 @@ class Runner(NamedTuple):
             raise Unsupported("onert gives only the outputs of a model's main graph")
         requests: list[runtimes.Call] = []
         for graph, inputs in calls:
-            entry = entries.get(graph)
-            requests.append(
-                (entry.key, {k: inputs[at] for k, at in entry.inputs.items()}) if entry else (None, inputs)
-            )
+            if entry := entries.get(graph):
+                requests.append((entry.key, {alias: inputs[at] for alias, at in entry.inputs.items()}))
+            else:
+                requests.append((None, inputs))
         answers = runtimes.call(self.runtime, path, requests, [value.name for value in inner])
 
         results = []
@@ -172,11 +165,8 @@ def run(
     """
     if state is not None and (runtime != "numpy" or not isinstance(model, Model)):
         raise InvalidInput("state is kept only for a loaded model in the interpreter")
-    if (
-        runtime == "onnxruntime"
-        and inputs
-        and not (seed is not None or tensors or input_shapes or isinstance(model, Model))
-    ):
+    needs_graph = seed is not None or tensors or input_shapes or signature
+    if runtime == "onnxruntime" and inputs is not None and not needs_graph and not isinstance(model, Model):
         return _run_unimported(Path(model), inputs)
     with collector_paused():
         runner = open_model(model, runtime).resized(input_shapes or {})
@@ -201,18 +191,18 @@ def run(
         if value not in known and not value.is_constant:
             raise Unsupported(f"{runtime} does not give the tensor {name!r}")
         outputs[name] = value.data if value.is_constant else known[value]
-    return outputs
+    # The interpreter's results may be read-only views of a weight or of one element.
+    return {name: np.require(y, requirements="CW") for name, y in outputs.items()}
 
 
 def _run_unimported(path: Path, inputs: Inputs) -> dict[str, Array]:
     """onnxruntime checks inputs itself, so it can be the judge of a file that lowerpy would misread."""
     from lowerpy.tools import runtimes
 
-    given = (
-        {k: np.asarray(x) for k, x in inputs.items()}
-        if isinstance(inputs, Mapping)
-        else [*map(np.asarray, inputs)]
-    )
+    if isinstance(inputs, Mapping):
+        given: Inputs = {name: np.asarray(data) for name, data in inputs.items()}
+    else:
+        given = [np.asarray(data) for data in inputs]
     ((outputs, _),) = runtimes.call("onnxruntime", path, [(None, given)])
     return dict(outputs)
 

@@ -153,6 +153,25 @@ def test_a_model_that_magnifies_rounding_is_allowed_that_and_no_more():
     assert (near.ok, "rounding alone" in str(near), far.ok) == (True, True, False)
 
 
+def test_a_near_tie_is_excused_and_a_wrong_ranking_is_not():
+    def best(nudge):
+        x = named("x", f32(40, 1))
+        first = np.arange(40)[:, None] == 0
+        scores = x * 0 + constant(np.where(first, [1, 1 + nudge], [1, 0]), x.dtype)
+        return model_of([x], [named("y", ops.TensorArgReduce(ops.ReduceFunc.MAX, 1)(named("scores", scores)))])
+
+    near, far = (lowerpy.verify(best(-1e-6), best(nudge)) for nudge in (1e-6, 0.5))
+    assert (near.ok, "near ties" in str(near), far.ok) == (True, True, False)
+
+
+def test_a_random_model_is_compared_on_equal_draws():
+    def noisy(factor):
+        x = named("x", f32(9))
+        return model_of([x], [named("y", x + named("noise", ops.RandomNormal()(build.ints([9]))) * factor)])
+
+    assert [lowerpy.verify(noisy(2), noisy(factor)).ok for factor in (2, 3)] == [True, False]
+
+
 def test_nothing_compared_is_a_failure(tmp_path):
     x = f32(2)
     path = saved(

@@ -13,12 +13,15 @@ from lowerpy.tools.run import Call, Result, Runner, run_on_samples
 from lowerpy.tools.verify import rounding
 from lowerpy.tools.verify.interface import End, Entry
 from lowerpy.tools.verify.layers import LayerCheck
-from lowerpy.tools.verify.measure import LEAST_SCALE, Difference, Precision, comparable, difference, step_of
+from lowerpy.tools.verify.measure import Difference, Precision, comparable, difference, step_of
 from lowerpy.tools.verify.report import Verification
 
 # Two calls show whether the outputs depend on the inputs; a third, whether state is carried on rightly.
 CALLS, CALLS_WITH_STATE = 2, 3
+# An error counts as rounding up to this many times what disturbed rounding does to the source.
 NOISE_FACTOR = 3
+# An output that varies by less than this share of its size tells nothing.
+SAME = 1e-4
 
 
 class Comparison:
@@ -93,9 +96,7 @@ class Comparison:
         elif runner.runtime.startswith("litert") and any(map(_has_scales_per_column, runner.model.all_nodes())):
             reason = "LiteRT ignores per-channel scales in BATCH_MATMUL and gives zeros"
         if reason:
-            self.report.notes.append(
-                f"{repr(self.entry.key) if graph else 'a model'} ran in the interpreter, as {reason}"
-            )
+            self.report.notes.append(f"{self.entry.key or 'a model'} ran in the interpreter, as {reason}")
         return runner._replace(runtime="numpy") if reason else runner
 
     @staticmethod
@@ -107,9 +108,8 @@ class Comparison:
     def _run_converted(self, calls: Sequence[Call]) -> list[Result]:
         """Empty if the model does not run."""
         # onert lacks many kernels, so its refusal says little of the file. LiteRT's says much.
-        is_binding = self.converted.runtime.startswith("litert") and (
-            self.source.runtime != "numpy" or not self.source.path
-        )
+        source_was_refused = self.source.runtime == "numpy" and self.source.path
+        is_binding = self.converted.runtime.startswith("litert") and not source_was_refused
         refusals = []
         for runtime in self._runtimes_for(self.converted)[: 1 if self.insist or is_binding else None]:
             try:
@@ -118,7 +118,7 @@ class Comparison:
                 refusals.append(str(error))
             else:
                 self.converted = self.converted._replace(runtime=runtime)
-                self.report.will_not_run += refusals[:1] if runtime == "numpy" or len(refusals) > 1 else []
+                self.report.will_not_run += refusals[:1]
                 return results
         self.report.faults += [f"the converted model does not run: {refusal}" for refusal in refusals]
         return []
@@ -135,10 +135,8 @@ class Comparison:
     def _difference(self, end: End, expected: Array, found: Array) -> Difference:
         if end.is_turned(expected.shape, found.shape) and (end.turned or expected.shape != found.shape):
             found = np.moveaxis(found, -1, 1)
-        step, tolerance = (
-            step_of(end.source, end.converted),
-            self.precision.value if self.tolerance is None else self.tolerance,
-        )
+        step = step_of(end.source, end.converted)
+        tolerance = self.precision.value if self.tolerance is None else self.tolerance
         # A classifier's scores may fill a small part of their range, and a step is a share of all of it.
         steps = max(tolerance * 2**end.converted.dtype.bits, 1.5) if end.converted.quant else 1.5
         pair = comparable(end.source, expected, end.converted, found)
@@ -147,13 +145,15 @@ class Comparison:
     def _note_constant_outputs(self, results: Sequence[Result]) -> None:
         for at, name in enumerate(self.graphs[0].output_names):
             first, last = results[0].outputs[at], results[-1].outputs[at]
-            other = (
-                last if len(results) > 1 else np.broadcast_to(first.flat[:1] if first.size else first, first.shape)
-            )
             if first.dtype.kind == "f" and first.size and not np.isfinite(first).any():
                 why = "holds no finite number"
-            elif (len(results) > 1 or first.size > 1) and difference(name, first, other, LEAST_SCALE / 10).ok:
-                why = "is the same for different inputs" if len(results) > 1 else "is the same everywhere"
+            elif len(results) > 1 and difference(name, first, last, SAME).ok:
+                why = "is the same for different inputs"
+            elif (
+                len(results) == 1 < first.size
+                and difference(name, first, np.full_like(first, first.flat[0]), SAME).ok
+            ):
+                why = "is the same everywhere"
             else:
                 continue
             self.report.notes.append(f"output {self.prefix + name!r} {why}, so comparing it proves little")
@@ -185,14 +185,11 @@ class Comparison:
         ranked, drawn = rounding.ranked_values(self.graphs[1]), rounding.random_values(self.graphs[1])
         for at, (y, end) in enumerate(zip(outputs, self.entry.outputs)):
             is_slight = not y.mismatch and (self.precision is Precision.QUANTIZED or y.share < 0.5)
-            cause = (
-                "random numbers"
-                if end.converted in drawn
-                else "near ties" * (end.converted in ranked and is_slight)
-            )
-            if cause and not y.ok and end.converted in check.compared:
+            is_excused = end.converted in drawn or (end.converted in ranked and is_slight)
+            if is_excused and not y.ok and end.converted in check.compared:
+                cause = "random numbers" if end.converted in drawn else "near ties"
                 self.report.notes.append(
-                    f"{cause} leave output {y.name!r} {y}; without them it agrees in the interpreter"
+                    f"{cause} leave {y.name!r} {y}; without them it agrees in the interpreter"
                 )
                 outputs[at] = Difference(y.name, 0, y.allowed)
         return outputs
@@ -211,7 +208,7 @@ class Comparison:
                     place = self.graphs[0].outputs.index(end.source)
                     noise[at] = max(noise[at], self._difference(end, a[place], b[place]).error)
         for at, (y, moved) in enumerate(zip(outputs, noise)):
-            if not y.ok and y.error <= NOISE_FACTOR * moved < np.inf:
+            if y.allowed and not y.ok and y.error <= NOISE_FACTOR * moved < np.inf:
                 self.report.notes.append(f"rounding alone moves the source's output {y.name!r} by {moved:.3g}")
                 outputs[at] = y._replace(allowed=NOISE_FACTOR * moved)
         return outputs
