@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
-from lowerpy.errors import NotKnown
+from lowerpy.errors import NotKnown, Unsupported
 from lowerpy.importers.onnx.registry import F, Ints
 from lowerpy.importers.onnx.tensors import MAX_COMPUTED
 from lowerpy.ir import Array, DType, Node, Size, Value, build, constant, dims, ops
@@ -16,6 +16,7 @@ from lowerpy.ir.interpreter import evaluate_values
 from lowerpy.ir.op import as_list
 
 INDEX = DType.INT32
+MAX_PARTS = 4096
 # Exporters compute weights and parameters in a few steps. Looking no deeper keeps the cost linear.
 _MAX_FOLD_DEPTH = 48
 
@@ -43,6 +44,13 @@ def folded(x: Value) -> Value:
         return fold(x, 0)
     except NotKnown:
         return x
+
+
+def limited(count: int, what: str) -> int:
+    """A count of parts that each take nodes of their own, which a small file could make enormous."""
+    if count > MAX_PARTS:
+        raise Unsupported(f"{count} {what} are past the limit of {MAX_PARTS}")
+    return count
 
 
 def given(x: Value | None) -> Value | None:
@@ -90,14 +98,18 @@ def length(x: Value, axis: int) -> Value:
 
 def vector(entries: Iterable[int | Value]) -> Value:
     """An int32 vector of numbers and one-element values."""
-    parts = [build.reshape(as_index(number(entry)), [1]) for entry in entries]
-    if all(part.is_known for part in parts):
-        return build.ints([part.data.item() for part in parts])
-    return build.concat(parts, 0)
+    parts = [x.data.item() if isinstance(x, Value) and x.is_known else x for x in entries]
+    if not any(isinstance(part, Value) for part in parts):
+        return build.ints(parts)
+    return build.concat(
+        [build.reshape(as_index(x), [1]) if isinstance(x, Value) else build.ints([x]) for x in parts], 0
+    )
 
 
 def entry(x: Value, index: int) -> Value:
     """One element of a vector, as a scalar."""
+    if x.is_known and x.rank == 1:
+        return constant(x.data[index], x.dtype)
     return as_scalar(build.slice_axis(x, 0, index, index + 1))
 
 

@@ -12,8 +12,6 @@ from lowerpy.ir import Graph, TensorType, Value, build, constant, ops, unknown
 MAX_UNROLLED, MAX_UNROLLED_NODES = 32, 2048
 # A While copies its variables at every step, so a long scan gathers its results in chunks of this many.
 CHUNK = 64
-# A loop that carries a sequence has no other form, so it may be longer.
-MAX_UNROLLED_WITH_SEQUENCES = 4096
 
 # Brings a value, a sequence or None from the enclosing graph into the body.
 Carry: TypeAlias = Callable[[Any], Any]
@@ -90,7 +88,8 @@ def loop(
     `size` is about the number of nodes in a step.
     """
     has_sequences = not all(isinstance(item, Value) for item in state)
-    limit = MAX_UNROLLED_WITH_SEQUENCES if has_sequences else min(MAX_UNROLLED, MAX_UNROLLED_NODES // size or 1)
+    # A loop that carries a sequence has no other form, so it may be longer.
+    limit = common.MAX_PARTS if has_sequences else min(MAX_UNROLLED, MAX_UNROLLED_NODES // size or 1)
     if count.is_known and 0 < count.data <= limit and go.is_known and go.data:
         current, going = list(state), go
         added: list[list[Value]] = []
@@ -189,7 +188,7 @@ def scan(
     unstacked: dict[Value, Sequence[Value]] = {}
 
     def row(x: Value, index: Value) -> Value:
-        if not index.is_known or not isinstance(rows := x.shape[0], int):
+        if not index.is_known or not isinstance(rows := x.shape[0], int) or rows != steps:
             return ops.TensorGather()(x, index)
         if x not in unstacked:
             unstacked[x] = ops.TensorUnstack(0, rows).results(x) if rows > 1 else [build.squeeze(x, [0])]

@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from lowerpy.errors import InvalidModel, LowerpyError, NotKnown, Unsupported, printable, within
-from lowerpy.importers.onnx import functions, order
+from lowerpy.importers.onnx import functions, handlers, order
 from lowerpy.importers.onnx.external import ExternalData
 from lowerpy.importers.onnx.proto import ATTRIBUTE_FIELDS, GraphProto, ModelProto, NodeProto, ValueInfoProto
-from lowerpy.importers.onnx.registry import HANDLERS
 from lowerpy.importers.onnx.tensors import element_type, tensor_type
 from lowerpy.importers.onnx.translate import (
     NEWEST_OPSET,
@@ -84,7 +83,7 @@ class _Reader(Translator):
         unknown, pending = [], order.nested([node])
         for inner in pending:
             key = (domain_of(inner), inner.op_type)
-            if key in HANDLERS or inner in self._scanned:
+            if inner in self._scanned or handlers.find(*key):
                 continue
             self._scanned.add(inner)
             if function := self.functions.get((*key, inner.overload)):

@@ -85,13 +85,7 @@ HANDLERS: dict[tuple[str, str], Handler] = {}
 
 
 def handles(*operators: str, domain: str = "", **fixed: Any) -> Callable[[F], F]:
-    """Import these ONNX operators with the decorated function, in place of any earlier handler.
-
-    The function takes the node's inputs as positional values (None where one is left out) and its
-    attributes as keyword-only arguments, and returns a value or a list of them. It may also name
-    `opset`, the version of its domain, and `outputs`, the number that the node has. `fixed`
-    keywords are passed on every call.
-    """
+    """Register the decorated function, as `lowerpy.handles` describes."""
 
     def register(function: F) -> F:
         HANDLERS.update({(domain, operator): Handler(function, fixed) for operator in operators})

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowerpy.errors import LowerpyError, Unsupported, within
-from lowerpy.importers.onnx import flow, functions
+from lowerpy.importers.onnx import flow, functions, handlers
 from lowerpy.importers.onnx.external import ExternalData
 from lowerpy.importers.onnx.order import Planner, describe, name_of, nested
 from lowerpy.importers.onnx.proto import (
@@ -18,7 +18,7 @@ from lowerpy.importers.onnx.proto import (
     SparseTensorProto,
     TensorProto,
 )
-from lowerpy.importers.onnx.registry import HANDLERS, Malformed
+from lowerpy.importers.onnx.registry import Malformed
 from lowerpy.importers.onnx.tensors import check_sizes, read_tensor
 from lowerpy.ir import Origin, Value
 from lowerpy.ir.graph import MAX_NESTING
@@ -26,7 +26,7 @@ from lowerpy.ir.op import as_list
 
 NEWEST_OPSET = 29
 # Functions and unrolled loops multiply a file's nodes. This much growth is far above real models'.
-GROWTH, SPARE_NODES = 200, 50_000
+GROWTH, SPARE_NODES = 200, 200_000
 
 Names = dict[str, Any]
 
@@ -120,7 +120,7 @@ class Translator:
             raise Malformed(f"its inputs and attributes do not fit together ({error})") from error
         if len(results) < count:
             raise Unsupported(f"only {len(results)} of its {count} outputs are supported")
-        _sign(results, origin)
+        self._budget -= _sign(results, origin)
         for name, result in zip(node.output, results):
             if name:
                 names[name] = result
@@ -132,7 +132,7 @@ class Translator:
     ) -> list[Any]:
         domain = domain_of(node)
         opset = frame.opsets.get(domain, 1)
-        if handler := HANDLERS.get((domain, node.op_type)):
+        if handler := handlers.find(domain, node.op_type):
             return as_list(handler(inputs, attributes, opset=opset, outputs=count, notes=self.notes))
         function = self.functions.get((domain, node.op_type, node.overload))
         if function is None:
@@ -218,16 +218,17 @@ def no_handler(node: NodeProto) -> str:
     return f"lowerpy has no handler for this operator{node.domain and ' of ' + node.domain}"
 
 
-def _sign(results: Sequence[Any], origin: Origin) -> None:
-    """Give `origin` to the new nodes behind `results`, and to those of their subgraphs."""
-    pending = list(results)
+def _sign(results: Sequence[Any], origin: Origin) -> int:
+    """Give `origin` to the new nodes behind `results` and in their subgraphs, and count them."""
+    pending, count = list(results), 0
     while pending:
         item = pending.pop()
         if isinstance(item, tuple):
             pending += item
         elif item and item.node and not item.node.origin:
             check_sizes(item.type.shape or ())
-            item.node.origin = origin
+            item.node.origin, count = origin, count + 1
             pending += item.node.inputs
             for graph in item.node.op.graphs:
                 pending += graph.outputs
+    return count

@@ -1,26 +1,44 @@
-"""The handlers, by family. Importing a family registers it."""
+"""The handlers, by family. Importing a family registers it, and only those that a model needs are imported."""
 
-from lowerpy.importers.onnx.handlers import (  # noqa: F401
-    activations,
-    arithmetic,
-    attention,
-    control,
-    convolutions,
-    detection,
-    gathers,
-    matrices,
-    microsoft_quantized,
-    norms,
-    pools,
-    quantized,
-    random,
-    recurrent,
-    reductions,
-    resize,
-    sampling,
-    scatters,
-    sequences,
-    shapes,
-    signals,
-    slicing,
-)
+import importlib
+
+from lowerpy.importers.onnx.registry import HANDLERS, Handler
+
+# The most used come first.
+_FAMILIES = [
+    "arithmetic",
+    "shapes",
+    "activations",
+    "slicing",
+    "matrices",
+    "gathers",
+    "reductions",
+    "convolutions",
+    "norms",
+    "pools",
+    "resize",
+    "quantized",
+    "scatters",
+    "control",
+    "recurrent",
+    "random",
+    "sampling",
+    "detection",
+    "sequences",
+    "signals",
+    "microsoft_quantized",
+    "attention",
+]
+
+
+def find(domain: str, operator: str) -> Handler | None:
+    for family in _FAMILIES:
+        if (domain, operator) in HANDLERS:
+            break
+        importlib.import_module(f"{__name__}.{family}")
+    return HANDLERS.get((domain, operator))
+
+
+def register_all() -> None:
+    for family in _FAMILIES:
+        importlib.import_module(f"{__name__}.{family}")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from lowerpy.errors import Unsupported
+from lowerpy.importers.onnx.common import limited
 from lowerpy.importers.onnx.handlers import activations
 from lowerpy.importers.onnx.handlers.slicing import padded
 from lowerpy.importers.onnx.handlers.windows import Geometry, Sliding, sliding
@@ -49,7 +50,7 @@ def _grouped_in_depth(x: Value, w: Value, bias: Value | None, slide: Sliding, gr
     x = build.pad(x, [(0, 0), first, (0, 0), (0, 0), (0, 0)])
     planar = Sliding(slide.stride[1:], slide.dilation[1:], tuple(others))
     y: Any = None
-    for plane in range(window[0]):
+    for plane in range(limited(window[0], "planes of a filter")):
         start, spare = plane * slide.dilation[0], (window[0] - 1 - plane) * slide.dilation[0]
         part = build.slice_axis(x, 1, start, -spare or None, slide.stride[0])
         images = build.reshape(part, [part.shape[0] * part.shape[1], *part.shape[2:]])

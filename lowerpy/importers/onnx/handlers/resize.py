@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.errors import InvalidModel, NotKnown
+from lowerpy.errors import InvalidModel, NotKnown, Unsupported
 from lowerpy.importers.onnx.common import (
     INDEX,
     as_index,
@@ -22,6 +22,7 @@ from lowerpy.importers.onnx.common import (
     known,
     length,
     less,
+    limited,
     per_channel,
     vector,
 )
@@ -30,8 +31,8 @@ from lowerpy.ir import DType, Value, build, constant, ops
 from lowerpy.ir.op import normalize_axis, require
 
 _floor = ops.EltwiseFloor()
-# An antialiasing filter widens as the image shrinks.
-MAX_TAPS = 1024
+# The position of every sample along an axis is worked out here, to choose an operator.
+MAX_LENGTH = 2**22
 # A position this near to halfway is a tie that rounding has moved. onnxruntime allows the same.
 _TIE = 1e-6
 
@@ -122,7 +123,7 @@ class Method(NamedTuple):
         """For each neighbour that a sample takes in, the vectors of its index and its weight."""
         shrink = min(known(axis.scale, "scale").item(), 1) if self.antialias else 1
         reach, at = math.ceil(self.radius / shrink), self.positions(axis)
-        require(2 * reach <= MAX_TAPS, f"its filter is wider than the limit of {MAX_TAPS}")
+        limited(2 * reach, "taps of a filter")
         indices, weights = [], []
         for offset in range(1 - reach, 1 + reach):
             place = _floor(at) + offset
@@ -274,6 +275,8 @@ def _resampled(
     # onnxruntime and PyTorch copy an image that keeps its shape, even under a scale such as 1.1.
     if not axes or (outside is None and all(_same(axis.old, axis.new) for axis in axes.values())):
         return x
+    if any((build.scalar(axis.new) or 0) > MAX_LENGTH for axis in axes.values()):
+        raise Unsupported(f"the length that it resizes to is past the limit of {MAX_LENGTH}")
     dtype = x.dtype
     x = x if dtype.is_float or not method.radius else real(x)
     if outside is not None or (y := _by_operator(x, axes, method, exact)) is None:

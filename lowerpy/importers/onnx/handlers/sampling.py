@@ -99,7 +99,10 @@ def grid_sample(
 def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     """ONNX's own body for it cannot be typed with a dynamic batch."""
     count = build.static_size(size, 0) - 2
-    require(theta.shape[1:] == (count, count + 1), f"{theta.type} is not a batch of maps of {count} axes")
+    require(
+        count in (2, 3) and theta.shape[1:] == (count, count + 1),
+        f"{theta.type} is not a batch of maps of {count} axes",
+    )
     *columns, grid = ops.TensorUnstack(2, count + 1).results(theta)
     grid = build.unsqueeze(grid, range(1, count + 1))
     for trailing, column in enumerate(columns, 1):

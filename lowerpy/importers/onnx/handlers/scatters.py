@@ -9,6 +9,7 @@ from lowerpy.importers.onnx.common import (
     greater,
     iota,
     length,
+    limited,
     offsets,
     places,
     unequal,
@@ -104,7 +105,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]
     table, count = flattened(build.move_axis(x, axis, 0), 1), length(x, axis)
     # Stable sorts by each column, from the last to the first, order the rows.
     order = iota(count)
-    for column in reversed(range(build.static_size(table, 1))):
+    for column in reversed(range(limited(build.static_size(table, 1), "columns"))):
         keys = _gather(ops.TensorGather(1)(table, build.ints(column)), order)
         order = _gather(order, _descending(mirrored(keys))[1])
     previous = _gather(order, build.maximum(iota(count) - 1, 0))

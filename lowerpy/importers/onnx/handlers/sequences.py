@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from lowerpy.errors import Unsupported
-from lowerpy.importers.onnx.common import known
-from lowerpy.importers.onnx.flow import MAX_UNROLLED_WITH_SEQUENCES, Subgraph
+from lowerpy.importers.onnx.common import known, limited
+from lowerpy.importers.onnx.flow import Subgraph
 from lowerpy.importers.onnx.handlers.slicing import concat, split_parts
 from lowerpy.importers.onnx.registry import Item, Tensors, handles
 from lowerpy.ir import DType, Value, build, constant
@@ -59,18 +58,12 @@ def joined(sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
 @handles("SplitToSequence")
 def split(x: Value, lengths: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensors]:
     if lengths and lengths.rank:
-        return [tuple(split_parts(x, lengths, outputs=_limited(build.static_size(lengths, 0)), axis=axis))]
+        return [tuple(split_parts(x, lengths, outputs=limited(build.static_size(lengths, 0), "parts"), axis=axis))]
     size, each = build.static_size(x, axis), int(known(lengths, "length").item()) if lengths else 1
     require(each > 0, "the length of its parts is not positive")
-    sizes = tuple(min(each, size - at * each) for at in range(_limited(-(-size // each))))
+    sizes = tuple(min(each, size - at * each) for at in range(limited(-(-size // each), "parts")))
     parts = split_parts(x, outputs=len(sizes), axis=axis, split=sizes) if sizes else []
     return [tuple(part if lengths or keepdims else build.squeeze(part, [axis]) for part in parts)]
-
-
-def _limited(parts: int) -> int:
-    if parts > MAX_UNROLLED_WITH_SEQUENCES:
-        raise Unsupported(f"a sequence of {parts} tensors is past the limit of {MAX_UNROLLED_WITH_SEQUENCES}")
-    return parts
 
 
 @handles("Optional")
