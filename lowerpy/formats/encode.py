@@ -49,6 +49,7 @@ class _Encoder:
         self.schema = schema
         self.chunks: list[bytes] = []
         self.size = 0
+        self.arrays: dict[tuple[int, bytes], int] = {}
         self.layouts: dict[tuple[str, ...], _Layout] = {}
 
     def add(self, chunk: bytes) -> int:
@@ -143,7 +144,10 @@ class _Encoder:
         if type(values) is Following:
             return -values.gap
         content = values if isinstance(values, bytes) else np.asarray(values, dtype).tobytes()
-        content += bytes(-len(content) % 4)
-        if dtype.itemsize != 4:
-            self.align(len(content), ALIGNMENT if dtype.itemsize == 1 else 8)
-        return self.add(len(values).to_bytes(4, "little") + content)
+        # Zero points are mostly the same zeros, eight bytes to a channel, so equal vectors are written once.
+        if (key := (dtype.itemsize, content)) not in self.arrays:
+            content += bytes(-len(content) % 4)
+            if dtype.itemsize != 4:
+                self.align(len(content), ALIGNMENT if dtype.itemsize == 1 else 8)
+            self.arrays[key] = self.add(len(values).to_bytes(4, "little") + content)
+        return self.arrays[key]

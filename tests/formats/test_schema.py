@@ -68,6 +68,13 @@ def test_makers_bindings_read_what_is_encoded():
     assert fields(unpacked(encode(decode(content, schema)[0], schema))) == fields(unpacked(content))
 
 
+def test_equal_vectors_are_written_once():
+    schema, tensors = schema_of("circle"), [{"quantization": {"zero_point": np.zeros(1000, np.int64)}}] * 10
+    content = encode({"tensors": tensors}, schema, "SubGraph")
+    assert len(content) < 9000
+    assert len(decode(content, schema, "SubGraph")[0]["tensors"][9]["quantization"]["zero_point"]) == 1000
+
+
 def test_wide_numbers_and_bytes_are_aligned():
     schema = schema_of("circle")
     content = np.frombuffer(encode(sample(schema, "Model", 1), schema), np.uint8)
