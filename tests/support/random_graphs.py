@@ -5,7 +5,7 @@ import math
 import random
 
 import numpy as np
-from support.graphs import f32, model_of, weights
+from support.graphs import model_of, tensor, weights
 
 from lowerpy.errors import InvalidModel, NotKnown
 from lowerpy.ir import DType, build, constant, ops
@@ -18,14 +18,14 @@ def channels_first(op, x, *others):
 class _Builder:
     """Each step takes a value and gives others, or raises if it cannot take that one."""
 
-    def __init__(self, seed, dynamic):
+    def __init__(self, seed, dynamic, dtype):
         self.random = random.Random(seed)
         side = self.random.choice([2, 3, 4])
         # Equal sizes hide a wrong axis from the types, and sizes of 1 make a transpose a reshape.
         choices = self.random.choice([[side], [side], [1, 2, 3, 4], [2, 3, 4, 6]])
         shape = [self.random.choice(choices) for _ in range(self.random.choice([2, 3, 3, 3, 3, 4]))]
         batch = None if dynamic else self.random.choice([1, 1, side])
-        self.input = f32(batch, *shape[:-1], None if dynamic and seed % 2 else shape[-1])
+        self.input = tensor(dtype, batch, *shape[:-1], None if dynamic and seed % 2 else shape[-1])
         self.values, self.constants = [self.input], {}
 
     def weights(self, *shape):
@@ -125,10 +125,25 @@ class _Builder:
             x = build.reshape(x, [x.shape[0], math.prod(x.shape[1:])])
         return ops.MatMul()(x, self.weights(build.static_size(x, -1), 3))
 
+    def cast(self, x):
+        return build.cast(x, self.random.choice([DType.INT64, DType.INT64, DType.INT32, DType.UINT8, DType.INT16]))
+
+    def with_integer(self, x):
+        return self.binary(x, constant(self.random.choice([0, 1, 7, x.dtype.bounds[1]]), x.dtype))
+
+    def best(self, x):
+        return ops.TensorArgReduce(ops.ReduceFunc.MAX, self.axis(x))(x)
+
     def step(self):
-        often = [self.conv, self.unary, self.with_constant, self.with_earlier, self.transpose, self.reshape]
-        seldom = [self.pool, self.reduce, self.softmax, self.slice, self.gather, self.pad, self.join, self.part]
-        step = self.random.choice(often * 3 + seldom + [self.repeat, self.dense])
+        often = [self.with_earlier, self.transpose, self.reshape]
+        moves = [self.slice, self.gather, self.pad, self.join, self.part, self.repeat]
+        if self.input.dtype.is_float:
+            often = [self.conv, self.unary, self.with_constant, *often]
+            seldom = [self.pool, self.reduce, self.softmax, *moves, self.dense]
+        else:
+            often += [self.cast, self.cast, self.with_integer]
+            seldom = [*moves, self.best]
+        step = self.random.choice(often * 3 + seldom)
         usable = [x for x in self.values if x.rank > 1]
         x = usable[-1] if self.random.random() < 0.75 else self.random.choice(usable)
         with contextlib.suppress(InvalidModel, NotKnown):
@@ -137,9 +152,9 @@ class _Builder:
                 self.values.append(y)
 
 
-def random_model(seed, dynamic=False, steps=16):
+def random_model(seed, dynamic=False, steps=16, dtype=DType.FLOAT32):
     """A model whose outputs include values that other nodes read."""
-    builder = _Builder(seed, dynamic)
+    builder = _Builder(seed, dynamic, dtype)
     for _ in range(steps):
         builder.step()
     outputs = [builder.values[-1], *builder.random.choices(builder.values, k=builder.random.randrange(3))]

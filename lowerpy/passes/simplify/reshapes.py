@@ -126,7 +126,10 @@ def sink_squeeze(op: Op, *inputs: Value, node: Node) -> Value | None:
     """f(squeeze(x), constant)  ->  squeeze(f(x, constant)), where f can fuse with a convolution before it."""
     y = node.output
     varying = [x for x in inputs if not x.is_constant]
-    if not varying or not all(made_by(x, ops.Reshaping) and x.shape == y.shape for x in varying):
+    # Narrowing moves a cast to int64 the other way.
+    if not varying or not y.dtype.is_float:
+        return None
+    if not all(made_by(x, ops.Reshaping) and x.shape == y.shape for x in varying):
         return None
     sources = {x: x.node.inputs[0] for x in varying if x.node}
     shape = sources[varying[0]].shape

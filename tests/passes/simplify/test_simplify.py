@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from support.graphs import f32, model_of, rewritten, tensor, weights
+from support.random_graphs import random_model
 
 import lowerpy
 from lowerpy.ir import Activation, DType, Quantization, build, constant, ops
-from lowerpy.passes import fold, simplify
+from lowerpy.passes import fold, layout, simplify
 
 PASSES = [simplify.SIZES, simplify.PASS, fold.REMOVE_DEAD_CODE]
 cut, cast = build.slice_axis, build.cast
@@ -104,6 +105,17 @@ def test_indices_that_fit_are_narrowed():
 def test_what_may_not_fit_stays_wide(function):
     x = tensor(DType.INT32, 8)
     assert rewritten(PASSES, [x], [function(cast(x, DType.INT64))]).startswith("Cast Eltwise")
+
+
+def test_a_widening_cast_and_a_squeeze_do_not_chase_each_other():
+    x = tensor(DType.UINT8, 8, 1)
+    assert rewritten(PASSES, [x], [build.squeeze(cast(x, DType.INT64), [1])]) == "Cast TensorSqueeze Cast"
+
+
+def test_random_integer_graphs_keep_their_results():
+    for seed in range(200):
+        graph = random_model(seed, dynamic=seed % 3 == 0, dtype=DType.INT32).main
+        rewritten([*PASSES, layout.PASS, *PASSES], graph.inputs, graph.outputs)
 
 
 def test_one_dynamic_size_needs_no_arithmetic():
