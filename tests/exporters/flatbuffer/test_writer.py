@@ -206,6 +206,7 @@ def test_transposed_weights_are_streamed(perm, tmp_path, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < view.nbytes / 8
+    assert (tmp_path / "a.tflite").read_bytes() == written(model)
     np.testing.assert_array_equal(lowerpy.load(tmp_path / "a.tflite").main.nodes[0].inputs[1].data, view)
 
 
