@@ -66,6 +66,13 @@ def test_an_op_is_refused_by_name(tmp_path, make, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_only_an_earlier_compilation_is_overwritten(tmp_path):
+    (tmp_path / "main.cpp").write_text("mine")
+    with pytest.raises(lowerpy.InvalidInput, match="exists and lowerpy did not write it"):
+        lowerpy.compile(MODELS / "cnn.tflite", tmp_path)
+    assert files(tmp_path) == {"main.cpp": b"mine"}
+
+
 def test_one_signature_is_compiled(tmp_path):
     a, b = f32(2), f32(3)
     model = Model(Graph([a], [a + 1], output_names=["small"]), Graph([b], [b + 1], output_names=["large"]))

@@ -45,7 +45,7 @@ class Generator(Program):
         """Add the steps of a graph, and return its outputs."""
         views = dict(zip(graph.inputs, arguments, strict=True))
         for x, view in views.items():
-            if x.type.shape != view.shape:
+            if x.type.shape != view.shape and x.dtype is not DType.RESOURCE:
                 raise Unsupported(f"a subgraph's input {x} is given the shape {list(view.shape)}")
 
         def read(x: Value) -> View:

@@ -73,16 +73,14 @@ def update_slice(program: Program, node: Node, x: View, update: View, start: Vie
 
 
 def resize_bilinear(program: Program, node: Any, x: View, size: View) -> View:
-    x = dense(program, x)
-    # Columns go first, since the pass over rows has long runs and so is the cheap one to do at full size.
-    for axis in (2, 1):
-        old, new = x.shape[axis], node.output.shape[axis]
+    def samples(old: int, new: int) -> str:
         at = np.clip(node.op.positions(old, new) - 0.5 * node.op.half_pixel_centers, 0, old - 1)
-        low, fraction = program.constant(at.astype(np.int32)), program.constant(at % 1)
-        y = program.new(x.dtype, (*x.shape[:axis], new, *x.shape[axis + 1 :]))
-        program.call("indexing.h", "interpolate", x.along(axis), new, low, fraction, x, y)
-        x = y
-    return x
+        return braces([old, new, program.constant(at)])
+
+    y = program.like(node.output)
+    axes = map(samples, x.shape[1:3], y.shape[1:3])
+    program.call("resize.h", "resize_bilinear", x.shape[0], *axes, x.shape[3], dense(program, x), y)
+    return y
 
 
 def top_k(program: Program, node: Node, x: View, k: View) -> list[View]:

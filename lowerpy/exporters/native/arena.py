@@ -12,6 +12,8 @@ from lowerpy.ir import Array
 # The search stops this near to the least possible size, or after this many placings of single buffers.
 GOOD_ENOUGH = 1.02
 EFFORT = 30_000
+# Most blocks live for fewer steps than this.
+BRIEF = 16
 
 
 class Arena(NamedTuple):
@@ -36,10 +38,17 @@ def plan(buffers: Sequence[Buffer]) -> Arena:
     state = np.array([block[0].role == "state" for block in blocks])
     peak = int(max(changes.cumsum().max(), sizes[interface | state].sum()))
 
+    # A block's rivals are among the lasting blocks and those that begin near it, which keeps planning linear.
+    lasting = np.flatnonzero(interface | (last - first > BRIEF))
+    nearby = np.stack([first.searchsorted(first - BRIEF), first.searchsorted(last, "right")], 1).tolist()
+
     def place(order: Array) -> Array:
         offsets, placed = np.zeros_like(sizes), np.zeros_like(interface)
         for i in order:
-            rivals = placed & (((first <= last[i]) & (last >= first[i])) | (interface & interface[i]))
+            others = np.concatenate([lasting, np.arange(*nearby[i])])
+            others = others[placed[others]]
+            together = (first[others] <= last[i]) & (last[others] >= first[i])
+            rivals = others[together | (interface[others] & interface[i])]
             offsets[i], placed[i] = _lowest_gap(offsets[rivals], sizes[rivals], sizes[i]), True
         return offsets
 
@@ -68,7 +77,7 @@ def _share_blocks(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
         host = next((host for host in free if host in blocks), None)
         blocks[buffer] = blocks.pop(host) if host else []
         blocks[buffer].append(buffer)
-    return list(blocks.values())
+    return sorted(blocks.values(), key=lambda block: block[0].first)
 
 
 def _lowest_gap(offsets: Array, sizes: Array, size: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ Role = Literal["constant", "input", "output", "state", "temporary"]
 _SPELLINGS = {"float32": "float", "float64": "double", "float16": "Half", "bool": "bool"}
 
 
+@cache
 def c_type(dtype: DType) -> str:
     """The C++ type that holds an element."""
     if dtype.numpy.kind not in "fiub":

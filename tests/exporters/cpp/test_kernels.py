@@ -1,5 +1,7 @@
 """Compiled code against the interpreter. Every build has to be free of warnings."""
 
+import random
+
 import numpy as np
 import pytest
 from support import native, op_cases
@@ -69,6 +71,34 @@ def test_integers_neither_trap_nor_round(release):
     with np.errstate(all="ignore"):
         expected = [np.int64([least, 0, -3, -3, most, 0]), a // b, a % b, a + b, a - (2**53 + 1)]
     np.testing.assert_array_equal(release.run([a, b], expected), expected)
+
+
+def add_tangle(pack, seed, length):
+    """Square tensors, so that any step can take any earlier result: views, fusions and overwrites all meet."""
+    chance = random.Random(seed)
+    steps = [
+        lambda a, b: ops.Tanh()(a * b + a),
+        lambda a, b: a - b,
+        lambda a, b: build.transpose(a, (1, 0)),
+        lambda a, b: ops.TensorReverse((0,))(a),
+        lambda a, b: build.broadcast(build.slice_axis(a, 0, 2, 3), a.shape),
+        lambda a, b: build.reshape(build.transpose(build.reshape(a, (2, 3, 6)), (1, 0, 2)), a.shape),
+        lambda a, b: build.slice_axis(build.concat([a, b], 1), 1, 3, 9),
+        lambda a, b: ops.FullyConnected()(a, weights(6, 6) * 0.3) + b,
+        lambda a, b: ops.MatMul()(ops.TensorSoftmax(1)(a), b),
+        lambda a, b: a - build.reduce(ops.ReduceFunc.MEAN, b, [0]),
+    ]
+    values = [pack.floats(6, 6), pack.floats(6, 6)]
+    for _ in range(length):
+        values.append(chance.choice(steps)(values[-chance.choice([1, 1, 2])], chance.choice(values[-6:])))
+    pack.expect(*values[-2:], chance.choice(values), label=f"seed {seed}")
+
+
+def test_memory_is_reused_only_when_it_is_free(sanitized):
+    pack = native.Pack()
+    for seed in range(10):
+        add_tangle(pack, seed, 25)
+    pack.check(sanitized, calls=2)
 
 
 def function(body, *like):

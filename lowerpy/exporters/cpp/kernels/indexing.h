@@ -50,18 +50,4 @@ template <typename T, typename I>
   }
 }
 
-// Step i along the axis lies between low[i] and the cell after it, by fraction[i].
-template <typename T>
-[[gnu::noinline]] void interpolate(Along along, Index steps, const std::int32_t* low, const T* fraction, const T* x,
-                                   T* y) {
-  for (Index o = 0; o < along.outer; ++o, x += along.length * along.inner) {
-    for (Index step = 0; step < steps; ++step, y += along.inner) {
-      const T* near = x + low[step] * along.inner;
-      const T* far = low[step] + 1 < along.length ? near + along.inner : near;
-      const T weight = fraction[step];
-      for (Index i = 0; i < along.inner; ++i) y[i] = near[i] + (far[i] - near[i]) * weight;
-    }
-  }
-}
-
 }  // namespace lowerpy
