@@ -107,7 +107,8 @@ class Sampler:
         if dtype.kind in "fc":
             unit = np.asarray(self.random.random(shape, np.float32))
             scales = [places for source, places in self.noise_scales if source is x]
-            array = np.asarray(0.5 + 0.5 * unit if positive or scales else 2 * unit - 1, dtype)
+            is_setting = scales or (unit.size == 1 and len(self.graph.inputs) > 1)  # Such as a speed.
+            array = np.asarray(0.5 + 0.5 * unit if positive or is_setting else 2 * unit - 1, dtype)
             for places in scales:
                 array.flat[places] = 0
             return array

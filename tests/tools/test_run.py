@@ -128,6 +128,29 @@ def test_a_crash_is_an_error_and_the_next_call_works(tmp_path):
     assert lowerpy.run(MODELS / "cnn.tflite", [IMAGE], runtime="onert")["probabilities"].shape == (1, 10)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs fork")
+def test_a_runtime_ends_when_its_caller_is_killed(tmp_path):
+    a, b = f32(2), f32(2)
+    endless = ops.While(Graph([a], [constant(True)]), Graph([b], [b + 1]))
+    lowerpy.save(model_of([x := f32(2)], endless.results(x)), path := tmp_path / "endless.tflite")
+    script = """if True:
+        import glob, os, sys, threading, time, lowerpy
+        threading.Thread(target=lambda: lowerpy.run(sys.argv[1], runtime="litert")).start()
+        while not glob.glob(os.environ["TMPDIR"] + "/*/log"):
+            time.sleep(0.05)
+        time.sleep(0.2)
+        os._exit(0)
+    """
+    # The worker shares the caller's stderr, so this returns only when both have ended.
+    subprocess.run(
+        [sys.executable, "-c", script, path],
+        env={"TMPDIR": tmp_path},
+        capture_output=True,
+        check=True,
+        timeout=120,
+    )
+
+
 def test_the_command_reads_and_writes_arrays(tmp_path):
     np.save(tmp_path / "x.npy", IMAGE)
     np.savez(tmp_path / "all.npz", image=IMAGE)

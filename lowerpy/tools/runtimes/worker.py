@@ -7,6 +7,8 @@ runs in a fork, so that a runtime is imported once and a job cannot damage the m
 import importlib
 import os
 import pickle
+import select
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -139,18 +141,26 @@ def _do_job(runtime: str, folder: Path) -> int:
     return 0
 
 
+def _do_job_in_fork(runtime: str, folder: Path) -> int:
+    ended, alive = os.pipe()
+    if (child := os.fork()) == 0:
+        os._exit(_do_job(runtime, folder))
+    os.close(alive)
+    # The caller writes nothing while it waits, so its pipe stirs only if it has died.
+    if ended not in select.select([ended, sys.stdin], [], [])[0]:
+        os.kill(child, signal.SIGKILL)
+        sys.exit()
+    os.close(ended)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
 def _serve(runtime: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     importlib.import_module(MODULES[runtime])
     for line in sys.stdin.buffer:
         folder = Path(os.fsdecode(line.rstrip()))
-        if not hasattr(os, "fork"):
-            code = _do_job(runtime, folder)
-        elif child := os.fork():
-            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        else:
-            os._exit(_do_job(runtime, folder))
+        code = _do_job_in_fork(runtime, folder) if hasattr(os, "fork") else _do_job(runtime, folder)
         print(code, file=replies, flush=True)
 
 

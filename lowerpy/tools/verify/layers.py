@@ -66,8 +66,10 @@ def _precisions(graph: Graph) -> dict[Value, Precision]:
         is_hybrid = node.is_quantized and not any(
             x.quant for x in (*node.operands, *node.outputs) if not x.is_constant
         )
-        earlier = (found[x] for x in node.operands if x in found)
-        found.update(dict.fromkeys(node.outputs, max([Precision.of([] if is_hybrid else [node]), *earlier])))
+        own = Precision.of([] if is_hybrid else [node])
+        if isinstance(node.op, ops.EltwiseRound):  # Quantization may be spelled out in floats.
+            own = Precision.QUANTIZED
+        found.update(dict.fromkeys(node.outputs, max([own, *(found[x] for x in node.operands if x in found)])))
     return found
 
 

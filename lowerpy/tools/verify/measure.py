@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.ir import Array, DType, Node, Value, ops
+from lowerpy.ir import Array, DType, Node, Value
 from lowerpy.ir.interpreter import real_numbers
 
 # Below this, a tensor's largest magnitude is too near zero to measure errors by.
@@ -31,7 +31,7 @@ def _precision(node: Node) -> Precision:
     if all(x.is_known for x in node.operands):  # Unpacking a weight is exact.
         return Precision.FLOAT32
     in_bytes = any(x.dtype in (DType.INT8, DType.UINT8) and x.node for x in node.operands)
-    if node.is_quantized or in_bytes or isinstance(node.op, ops.EltwiseRound):
+    if node.is_quantized or in_bytes:
         return Precision.QUANTIZED
     is_half = any(y.dtype in (DType.FLOAT16, DType.BFLOAT16) for y in node.outputs)
     return Precision.FLOAT16 if is_half else Precision.FLOAT32
