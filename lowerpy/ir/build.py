@@ -18,7 +18,7 @@ _INT32_MAX = 2**31 - 1
 
 def ints(values: Any) -> Value:
     """An int32 constant, the type that every reader takes for shapes and indices. Larger numbers saturate."""
-    return constant(np.clip(np.asarray(values, np.int64), -_INT32_MAX, _INT32_MAX), DType.INT32)
+    return constant(np.minimum(np.maximum(np.asarray(values, np.int64), -_INT32_MAX), _INT32_MAX), DType.INT32)
 
 
 def cast(x: Value, dtype: DType) -> Value:
@@ -34,10 +34,10 @@ def static_size(x: Value, axis: int) -> int:
 
 def sizes(shape: Iterable[Size], *sources: Value) -> Value:
     """An int32 vector of sizes. Dynamic ones are computed at run time from the shapes of `sources`."""
-    parts = [_size(size, sources) for size in shape]
-    if all(part.is_known for part in parts):
-        return ints([part.data.item() for part in parts])
-    return concat(parts, 0)
+    shape = tuple(shape)
+    if Dim not in map(type, shape):
+        return ints(shape)
+    return concat([_size(size, sources) for size in shape], 0)
 
 
 def _size(size: Size, sources: Sequence[Value]) -> Value:

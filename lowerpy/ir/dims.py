@@ -57,9 +57,15 @@ class Dim:
         return hash(frozenset(self.terms.items()))
 
     def __add__(self, other: Size) -> Size:
+        if other == 0:
+            return self
         return _polynomial([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, Dim):
+            if other in (0, 1):
+                return self if other else 0
+            return Dim({monomial: factor * int(other) for monomial, factor in self.terms.items()})
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return _polynomial((tuple(sorted(m + n)), a * b) for (m, a), (n, b) in pairs)
 
@@ -149,6 +155,8 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
     if isinstance(divisor, Dim):
         quotient, rest = long_divide(size, divisor)
         return quotient if rest == 0 else _derived("//", size, divisor)
+    if divisor == 1:
+        return size
     if divisor < 0:
         return _floor_divide(-size, -divisor)
     # Whole multiples come out, so that (n + 3) // 2 and (n + 1) // 2 + 1 are one expression.
@@ -184,10 +192,7 @@ def ceil_divide(size: Size, divisor: int) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    total: Size = 1
-    for size in sizes:
-        total = total * size
-    return total
+    return math.prod(sizes)  # type: ignore[arg-type]
 
 
 def may_equal(a: Size, b: Size) -> bool:

@@ -68,7 +68,8 @@ class Op(Record):
     @property
     def has_effects(self) -> bool:
         """Whether the node has to stay, and in its place, even if nothing uses its results."""
-        return any(node.op.has_effects for graph in self.graphs for node in graph.nodes)
+        graphs = self.graphs
+        return bool(graphs) and any(node.op.has_effects for graph in graphs for node in graph.nodes)
 
     @property
     def graphs(self) -> tuple[Graph, ...]:
@@ -117,13 +118,14 @@ class Op(Record):
         for type in types:
             if len(shape := type.shape or ()) > MAX_RANK:
                 raise Unsupported(f"a tensor of rank {len(shape)} is past the limit of {MAX_RANK}")
-            if any(isinstance(size, int) and size < 0 for size in shape):
-                raise InvalidModel(f"{self} on {list(inputs)} would give the shape {list(shape)}")
+            for size in shape:
+                if isinstance(size, int) and size < 0:
+                    raise InvalidModel(f"{self} on {list(inputs)} would give the shape {list(shape)}")
         return types
 
     def fill_contents(self, node: Node) -> None:
         """Work out small results, as far as the operands are known."""
-        if not all(map(_is_small, node.outputs)) or self.graphs or self.has_effects:
+        if not all(map(_is_small, node.outputs)) or self.has_effects or self.graphs:
             return
         try:
             if all(x.is_known and _is_small(x) for x in node.operands):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lowerpy.errors import Unsupported
-from lowerpy.ir.dims import Shape, Size, may_equal, unknown
+from lowerpy.ir.dims import Dim, Shape, Size, may_equal, unknown
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
@@ -152,7 +152,7 @@ class TensorType(NamedTuple):
 
     @property
     def is_static(self) -> bool:
-        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+        return self.shape is not None and Dim not in map(type, self.shape)
 
     def with_shape(self, shape: Iterable[Size] | None) -> TensorType:
         return TensorType(self.dtype, None if shape is None else tuple(shape), self.quant)
@@ -165,12 +165,14 @@ class TensorType(NamedTuple):
         return (self.dtype, self.quant) == (other.dtype, other.quant) and self.shape_may_equal(other.shape)
 
     def shape_may_equal(self, shape: Shape | None) -> bool:
-        if self.shape is None or shape is None:
+        if self.shape is None or shape is None or self.shape == shape:
             return True
         return len(self.shape) == len(shape) and all(map(may_equal, self.shape, shape))
 
     def refined(self, other: TensorType) -> TensorType:
         """This type, with the sizes that only `other` knows."""
+        if self.shape == other.shape:
+            return self
         if self.shape is None or other.shape is None:
             return self if other.shape is None else self.with_shape(other.shape)
         return self.with_shape(b if isinstance(b, int) else a for a, b in zip(self.shape, other.shape))

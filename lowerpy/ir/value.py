@@ -213,7 +213,10 @@ class Node:
 
     @property
     def is_quantized(self) -> bool:
-        return any(value and value.type.quant for value in self.inputs + self.outputs)
+        for value in self.inputs + self.outputs:  # noqa: SIM110 - every sweep asks, and `any` is slower.
+            if value is not None and value.type.quant is not None:
+                return True
+        return False
 
     def rebuilt(self, *inputs: Value | None, op: Op | None = None) -> tuple[Value, ...]:
         """The results of this node on other inputs, or with another op. Element types stay as they are."""

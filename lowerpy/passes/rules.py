@@ -28,7 +28,9 @@ class Rule:
 
     def apply(self, node: Node, extras: dict[str, Any]) -> list[Value]:
         """The values to put in place of the node's results; empty if the rule declines."""
-        keywords = {name: node if name == "node" else extras[name] for name in self.keywords}
+        keywords = {}
+        for name in self.keywords:
+            keywords[name] = node if name == "node" else extras[name]
         try:
             result = self.function(node.op, *node.inputs, **keywords)
             if result is None and node.op.commutative:
@@ -38,7 +40,7 @@ class Rule:
         except LowerpyError as error:
             error.within(f"rule {self.name} at {node}")
             raise
-        return as_list(result)
+        return [] if result is None else as_list(result)
 
 
 def rule(*roots: type[Op], quantized: bool = False) -> Callable[[Callable[..., Any]], Rule]:
