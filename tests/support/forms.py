@@ -165,6 +165,12 @@ def _add_unary():
         sources = " ".join({"f32", "f16", "bool", *INTEGERS.split()} - {label})
         cast = ops.Cast(BY_LABEL[label])
         form(f"Cast to {label}", sources, lambda t, cast=cast: cast(t(5, 4, **_castable(t, cast.dtype))))
+    for dtype in (DType.UINT32, DType.UINT16, DType.FLOAT64):
+        form(
+            f"Cast through {dtype.label}",
+            "i64",
+            lambda t, dtype=dtype: build.cast(build.cast(t(5, 4, small=True, positive=True), dtype), DType.INT64),
+        )
     form("Dequantize", "qi8 qu8 qi16 f16", lambda t: ops.Dequantize()(t(5, 4)))
     for label in ("qi8", "qu8", "qi16"):
         to = Maker(label).like(3)
@@ -438,6 +444,18 @@ def _add_moves():
         "f32 i64",
         lambda t: ops.TensorStridedSlice()(t(5, 4), t.vector(1, -3), t.vector(2**31 - 1, 3), t.vector(2, 1)),
     )
+    form(
+        "TensorStridedSlice past the end",
+        "f32",
+        lambda t: build.concat(
+            [ops.TensorStridedSlice(2, 3)(x := t(5, 4), t.vector(5, 0), ints([0, 0]), ints([1, 1])), x], 0
+        ),
+    )
+    form(
+        "TensorGather of bytes",
+        "u8",
+        lambda t: build.cast(ops.TensorGather()(t(5, 4), t.indices(5, 3)), DType.INT32),
+    )
     form("TensorSlice fed", "f32 i64", lambda t: ops.TensorSlice()(t(5, 4), t.vector(1, 2), t.vector(-1, 2)))
     form("TensorSplit fed", "f32", lambda t: ops.TensorSplit(0, 2).results(t(5, 4), t.vector(2, 3)))
     form(
@@ -517,6 +535,14 @@ def _add_moves():
         "f32",
         lambda t: ops.TensorTopK().results(t.feed(np.float32([[1, 2, 2, -np.inf, 1, -np.inf]])), ints(6)),
     )
+    for name, least in (("", 0.0), (" of none", 9.0)):
+        form(
+            f"NonMaxSuppression{name}",
+            "f32",
+            lambda t, least=least: ops.NonMaxSuppression().results(
+                t(9, 4), t(9), ints(3), constant(0.2, t.dtype), constant(least, t.dtype)
+            ),
+        )
     form("TensorTopK fed", "f32", lambda t: ops.TensorTopK().results(t(5, 9), t.feed(np.int32(3))))
     for axis in (0, 2):
         form(
@@ -730,6 +756,13 @@ def _add_control_flow():
             "f32",
             lambda t, n=rounds: loop(t, n, lambda a, b: build.concat([a, b], 0), True),
         )
+
+    def reread_by_a_loop(t):
+        rounds, x = t.feed(np.int32(2)) + 1, t(5, 4)
+        condition = function([rounds, x], lambda left, a: [ops.EltwiseGreater()(left, ints(0))])
+        return ops.While(condition, function([rounds, x], lambda left, a: [left - 1, a + a])).results(rounds, x)[1]
+
+    form("While on a tensor that is read again", "f32", reread_by_a_loop)
 
     def reread(t):
         x = t(5, 4)

@@ -145,11 +145,15 @@ def _reason(node: Node, target: Target) -> str:
 
 def _interface_faults(model: Model, target: Target) -> Iterator[str]:
     main = model.main
-    ends = [("input", x.name, x) for x in main.inputs]
-    ends += [("output", name, y) for name, y in zip(main.output_names, main.outputs)]
-    for side, name, value in ends:
+    ends = [(f"input {x.name!r}", x) for x in main.inputs]
+    ends += [(f"output {name!r}", y) for name, y in zip(main.output_names, main.outputs)]
+    for end, value in ends:
+        if len(value.type.shape or ()) > target.rank:
+            raise Unsupported(
+                f"{end} has rank {value.rank}, and {target.name} needs a rank of at most {target.rank}"
+            )
         if ANY not in target.interface and label(value) not in target.interface:
-            yield f"{side} {name!r} is {value.dtype.name.lower()}, which {target.name}'s API does not take"
+            yield f"{end} is {value.dtype.name.lower()}, which {target.name}'s API does not take"
 
 
 PASS = Pass("fit-target", "rewrite what the target lacks into what it has", fit, optional=False)

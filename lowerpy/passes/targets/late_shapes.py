@@ -1,6 +1,6 @@
 """Shapes that only a run can tell, even once the inputs' shapes are set."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from lowerpy.ir import Graph, Model, Node, Value, ops
 from lowerpy.ir.graph import nodes_behind
@@ -27,10 +27,15 @@ def is_dynamic(model: Model) -> bool:
     return not all(x.type.is_static for x in inputs) or any(map(decides_shape, model.all_nodes()))
 
 
+def nodes_since(new: Iterable[Value | None], old: Iterable[Value]) -> list[Node]:
+    """The nodes that make some values from others."""
+    return nodes_behind(new, {x.node for x in old if x.node})
+
+
 def late_copy(x: Value, disguise: Callable[[Value], Value] = lambda shape: shape) -> tuple[Value, list[Node]]:
     """A copy whose shape a runtime learns during the run, and the nodes that make it."""
     copy = Node(ops.TensorReshape(), [x, disguise(ops.TensorShape()(x))], [x.type])
-    return copy.output, nodes_behind(copy.outputs, [x.node])
+    return copy.output, nodes_since([copy.output], [x])
 
 
 def size_inputs_late(branch: Graph, disguise: Callable[[Value], Value] = lambda shape: shape) -> None:

@@ -1,9 +1,8 @@
 """Ways around the faults of LiteRT that lie between operators, and that no table can describe."""
 
 from lowerpy.ir import Graph, Model, Node, Value, constant, ops
-from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.manager import Context
-from lowerpy.passes.targets.late_shapes import size_inputs_late
+from lowerpy.passes.targets.late_shapes import nodes_since, size_inputs_late
 
 _ALIASING = (ops.Reshaping, ops.TensorReinterpret)
 _OVERWRITING = (
@@ -38,7 +37,7 @@ def _compute_outputs_in_the_run(graph: Graph) -> None:
     for at, y in enumerate(graph.outputs):
         if y not in varying:
             graph.outputs[at] = copy = _disguised(y)
-            graph.nodes += nodes_behind([copy], [y.node])
+            graph.nodes += nodes_since([copy], [y])
 
 
 def _protect_shared_memory(graph: Graph) -> None:

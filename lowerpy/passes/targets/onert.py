@@ -52,10 +52,6 @@ _SIGN_CHANGE = Limit(
     lambda node: node.inputs[0].dtype is not node.output.dtype,
     (quantized.quantize_in_two_steps,),
 )
-_STATELESS = Limit(
-    "to forget its state after each call, which would change the results (--target generic keeps it)",
-    lambda node: not any(x.is_variable for x in node.operands),
-)
 
 KERNELS = [
     runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseRound EltwiseExp EltwiseLog EltwiseSqrt EltwiseRsqrt", "f32"),
@@ -64,7 +60,7 @@ KERNELS = [
     runs("ZerosLike", "f32 i32"),
     runs("EltwiseNot", "bool"),
     runs("Tanh Sigmoid", "f32 qu8"),
-    runs("Cast", "f32 i32 i64 u8 bool"),
+    runs("Cast", "f32 i32 i64 u8 u32 bool"),
     runs("Dequantize", "f32 qi8 qu8", PER_TENSOR),
     runs("Quantize", "f32 qu8", PER_TENSOR, _SIGN_CHANGE),
     runs("Quantize", "qi8 qu8", PER_TENSOR, _SIGN_CHANGE),
@@ -109,7 +105,8 @@ KERNELS = [
     runs("DepthToSpace", f"f32 i32 i64 {BYTES}", FIXED_SHAPES),
     runs("SpaceToDepth", "f32 u8 qu8", FIXED_SHAPES),
     runs("SpaceToBatch BatchToSpace", "f32 qu8", FIXED_SHAPES, limits.IMAGE, ONE_SCALE),
-    runs("TensorShape TensorReshape TensorSqueeze TensorUnsqueeze TensorReinterpret", EVERY),
+    runs("TensorShape", "any"),
+    runs("TensorReshape TensorSqueeze TensorUnsqueeze TensorReinterpret", EVERY),
     runs("TensorTranspose", "f32 i32 u8 qu8"),
     runs("TensorGather", "f32 i32 u8 qu8", limits.UNBATCHED),
     runs("TensorConcat", f"f32 i32 i64 {BYTES}", ONE_SCALE),
@@ -125,7 +122,6 @@ KERNELS = [
     runs("TensorFill", "f32 i32 i64"),
     runs("TensorRange", "f32 i32"),
     runs("If While", "any"),
-    runs("SequenceLSTM LSTM", "f32 f32*qi8 f32*qu8", _STATELESS),
 ]
 
 TARGET = Target(

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from lowerpy.ir import Model, Node, Op, Value, ops
+from lowerpy.ir import Composite, Model, Node, Op, Value, ops
 from lowerpy.ir.types import MAX_RANK
 from lowerpy.passes.manager import Context
 from lowerpy.passes.rules import Rule
@@ -20,7 +20,7 @@ _DATA_OPERANDS: tuple[tuple[Any, slice], ...] = (
     (ops.TensorScatterND | ops.EmbeddingLookup, slice(1, 2)),
     (ops.Binary | ops.Linear | ops.MatMul | ops.SVDF | ops.TensorUpdateSlice, slice(2)),
     (ops.SequenceLSTM, slice(0, 3, 2)),
-    (ops.TensorRange | ops.Composite, slice(None)),
+    (ops.TensorRange | Composite, slice(None)),
 )
 _data_slices: dict[type[Op], slice] = {}
 

@@ -1,5 +1,6 @@
 """Every form of every op, fitted to a target and run on its real runtime; together they cover its table."""
 
+import re
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -21,10 +22,11 @@ CASES = {
     "litert": [(kind, "fixed") for kind in forms.TYPES] + DYNAMIC_CASES[1:2],
     "generic": [("f32", "fixed"), ("i32", "fixed")],
 }
-# These have no rewrite at dynamic shapes.
-NEED_FIXED_SHAPES = {"onert": {"Conv3D same", "TransposedConv3D same"}, "generic": {"Conv3D same"}}
+# The forms that have no rewrite for onert: at any shapes, and at dynamic ones.
+NOT_ON_ONERT = ("Cast through u16", "Cast through f64")
+NOT_DYNAMIC_ON_ONERT = (r".* rank 7", r"(Transposed)?Conv3D same", r"i64 TensorReduce.PROD")
 # Other tests cover these rows: they need state, randomness or files made by others.
-NOT_FORMS = {"NonMaxSuppression", "RandomUniform", "RandomNormal", "SequenceLSTM", "LSTM"}
+NOT_FORMS = {"RandomUniform", "RandomNormal"}
 
 
 @cache
@@ -32,9 +34,10 @@ def groups(target, kind, mode):
     """The forms that apply, apart from those that would make the others' model dynamic."""
     interface, found = targets.get(target).interface, {}
     for name in forms.names_for(kind):
-        model, _, _ = forms.built([name], kind, mode)
-        if mode != "fixed" and ("rank 7" in name or name in NEED_FIXED_SHAPES.get(target, ())):
+        lacking = NOT_ON_ONERT + NOT_DYNAMIC_ON_ONERT * (mode != "fixed")
+        if target == "onert" and any(re.search(pattern, f"{kind} {name}") for pattern in lacking):
             continue
+        model, _, _ = forms.built([name], kind, mode)
         if ANY in interface or all(label(y) in interface for y in model.main.outputs):
             found.setdefault(is_dynamic(model), []).append(name)
     return [names for dynamic, names in found.items() if dynamic or mode == "fixed"]
@@ -95,4 +98,5 @@ def test_every_entry_of_the_table_has_run(target):
     used = set().union(*(entries_used(target, *case) for case in CASES[target]))
     rows = {name: kernels for name, kernels in targets.get(target).table.items() if name not in NOT_FORMS}
     entries = {(name, kind) for name, kernels in rows.items() for kernel in kernels for kind in kernel.types}
-    assert sorted(entry for entry in entries - used if entry[1] != ANY) == []
+    unused = sorted(f"{name} {kind}" for name, kind in entries - used if kind != ANY)
+    assert not unused, ", ".join(unused)

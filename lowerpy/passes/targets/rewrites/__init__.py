@@ -6,6 +6,7 @@ Besides `node`, a rule here may ask for `target`, and for `note`, which puts a r
 from lowerpy.passes.rules import rules_in
 from lowerpy.passes.targets.rewrites import (
     arithmetic,
+    detection,
     fourier,
     general,
     indexing,
@@ -71,6 +72,7 @@ REPLACING = (
     *rules_in(vars(arithmetic)),
     *rules_in(vars(indexing)),
     *rules_in(vars(fourier)),
+    detection.suppress_in_a_loop,
     moving.stack_by_concatenating,
     moving.split_by_slicing,
     moving.reverse_by_slicing,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lowerpy.errors import LowerpyError
-from lowerpy.ir import Dim, Node, Op, Value, build, constant, ops
+from lowerpy.ir import Activated, Dim, Node, Op, Value, build, constant, ops
 from lowerpy.passes.fold import evaluate_ahead
 from lowerpy.passes.rules import rule
 from lowerpy.passes.targets.rewrites.common import requantize
@@ -92,7 +92,7 @@ def expand(op: Op, *inputs: Any, node: Node) -> Any:
     return None if node.is_quantized and not op.graphs else op.expand(*inputs)
 
 
-@rule(ops.Activated)
-def unfuse_activation(op: ops.Activated, *inputs: Any) -> Value | None:
+@rule(Activated)
+def unfuse_activation(op: Activated, *inputs: Any) -> Value | None:
     """An op with a fused activation  ->  activation(op)."""
     return op.activation and build.activate(op.replace(activation=None)(*inputs), op.activation)

@@ -111,7 +111,7 @@ def scatter_by_gathering(op: Op, indices: Value, updates: Value, shape: Value) -
         updates, [product(indices.shape[:-1]), product(updates.shape[indices.rank - 1 :])], indices
     )
     if indices.is_known and strides[0].is_known and rows.size != 0:
-        places = np.ravel_multi_index(tuple(indices.data.reshape(-1, depth).T), shape.ints()[:depth])
+        places: Any = np.ravel_multi_index(tuple(indices.data.reshape(-1, depth).T), shape.ints()[:depth])
         if len(np.unique(places)) == len(places):
             sources = np.zeros(strides[0].data.item(), np.int32)
             sources[places] = np.arange(1, len(places) + 1)

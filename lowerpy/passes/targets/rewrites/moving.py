@@ -186,9 +186,9 @@ def rearrange_depth(op: Any, x: Value) -> Value:
 def move_space_to_batch(op: ops.SpaceToBatch, x: Value, paddings: Value) -> Value:
     """SpaceToBatch  ->  a pad and a transpose."""
     count = len(op.block)
-    x = ops.TensorConstantPad()(x, build.pad(cast(paddings, DType.INT32), [(1, x.rank - 1 - count), (0, 0)]))
-    sizes, rest = [size // step for size, step in zip(x.shape[1:], op.block)], x.shape[count + 1 :]
-    parts = build.reshape(x, [x.shape[0], *itertools.chain(*zip(sizes, op.block)), product(rest)])
+    padded = ops.TensorConstantPad()(x, build.pad(cast(paddings, DType.INT32), [(1, x.rank - 1 - count), (0, 0)]))
+    sizes, rest = [size // step for size, step in zip(padded.shape[1:], op.block)], x.shape[count + 1 :]
+    parts = build.reshape(padded, [x.shape[0], *itertools.chain(*zip(sizes, op.block)), product(rest)], x)
     y = build.transpose(parts, [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)])
     return build.reshape(y, [x.shape[0] * product(op.block), *sizes, *rest], x)
 

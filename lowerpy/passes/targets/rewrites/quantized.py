@@ -67,7 +67,8 @@ def skip_sign_change(op: Op, x: Value, *, node: Node, target: Target) -> Value |
     if not (x.node and x.quant and isinstance(x.op, ops.Quantize) and (source := x.node.inputs[0]).quant):
         return None
     signed, unsigned = (x, source) if x.dtype is DType.INT8 else (source, x)
-    if (signed.dtype, unsigned.dtype) != (DType.INT8, DType.UINT8) or _unsigned(signed.quant) != unsigned.quant:
+    is_pair = (signed.dtype, unsigned.dtype) == (DType.INT8, DType.UINT8)
+    if not (is_pair and signed.quant and _unsigned(signed.quant) == unsigned.quant):
         return None
     y = requantize(source, node.output)
     return y if y is source or (y.node and target.supports(y.node)) else None

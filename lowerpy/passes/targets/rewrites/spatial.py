@@ -140,7 +140,7 @@ def pool_by_slicing(op: ops.Pool2D, x: Value) -> Value:
 @rule(ops.L2Pool2D)
 def pool_squares(op: ops.L2Pool2D, x: Value) -> Value:
     """L2Pool  ->  sqrt(average(x * x))."""
-    average = ops.AvgPool2D(**op.attributes | {"activation": None})
+    average = ops.AvgPool2D(**op.attributes).replace(activation=None)
     return build.activate(ops.EltwiseSqrt()(average(x * x)), op.activation)
 
 
@@ -198,7 +198,7 @@ def crop_transposed_conv(op: Any, x: Value, w: Value, bias: Any, shape: Any, *, 
     # Zeros around the input make room for cells that hold only the bias.
     pads = [[max(-(cut // step), 0) for cut in pair] for pair, step in zip(cuts, op.stride)]
     y = op.replace(padding="valid")(_padded(x, pads), w, bias, like=node.output)
-    return _cropped(y, np.array(cuts) + np.array(pads) * np.array(op.stride)[:, None])  # type: ignore[arg-type]
+    return _cropped(y, np.array(cuts) + np.array(pads) * np.array(op.stride)[:, None])
 
 
 @rule(ops.TransposedConvolution, quantized=True)
@@ -224,7 +224,7 @@ def convolve_each_phase(op: Any, x: Value, w: Value, bias: Any, shape: Any, *, n
     pads, crops = [], []
     for (before, after), tap, step, extent in zip(_cuts(node), taps, stride, extents):
         after += tap * step - extent
-        pads.append(tuple(max(tap - 1 - cut // step, 0) for cut in (before, after)))
+        pads.append((max(tap - 1 - before // step, 0), max(tap - 1 - after // step, 0)))
         crops.append([cut - (tap - 1 - pad) * step for cut, pad in zip((before, after), pads[-1])])
     conv = (ops.Conv2D if count == 2 else ops.Conv3D)(padding=tuple(pads), activation=op.activation)
     channels = np.tile(np.arange(outputs), phases)
