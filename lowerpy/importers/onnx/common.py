@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
-from lowerpy.errors import NotKnown, Unsupported
+from lowerpy.errors import InvalidModel, NotKnown, Unsupported
 from lowerpy.importers.onnx.registry import F, Ints
 from lowerpy.importers.onnx.tensors import MAX_COMPUTED
 from lowerpy.ir import Array, DType, Node, Size, Value, build, constant, dims, ops
@@ -19,6 +19,7 @@ INDEX = DType.INT32
 MAX_PARTS = 4096
 # Exporters compute weights and parameters in a few steps. Looking no deeper keeps the cost linear.
 _MAX_FOLD_DEPTH = 48
+_MAX_FOLD_GROWTH = 2**18  # Elements. What grows more is left for the passes to weigh.
 
 
 def folded(x: Value) -> Value:
@@ -34,8 +35,9 @@ def folded(x: Value) -> Value:
         if node is None or depth > _MAX_FOLD_DEPTH or node.op.graphs or node.op.has_effects or node.is_quantized:
             raise NotKnown
         if node not in done:
-            results = node.rebuilt(*(x and fold(x, depth + 1) for x in node.inputs))
-            if any(math.prod(y.static_shape) > MAX_COMPUTED for y in results):
+            inputs = [x and fold(x, depth + 1) for x in node.inputs]
+            results, read = node.rebuilt(*inputs), sum(x.data.size for x in inputs if x)
+            if sum(math.prod(y.static_shape) for y in results) > min(read + _MAX_FOLD_GROWTH, MAX_COMPUTED):
                 raise NotKnown
             done[node] = evaluate_values(results)
         return constant(done[node][node.outputs.index(value)], value.dtype, name=value.name)
@@ -116,8 +118,7 @@ def entry(x: Value, index: int) -> Value:
 def iota(count: Value | int, trailing: int = 0) -> Value:
     """0 to count - 1 in int32, along an axis that has `trailing` axes of length 1 after it."""
     count = number(count)
-    steps = ops.TensorRange()(build.ints(0), count, build.ints(1))
-    steps.type = steps.type.with_shape(ops.sizes_in(count))
+    steps = shaped(ops.TensorRange()(build.ints(0), count, build.ints(1)), ops.sizes_in(count))
     return build.unsqueeze(steps, range(1, trailing + 1))
 
 
@@ -126,11 +127,18 @@ def places(x: Value, axis: int) -> Value:
     return iota(length(x, axis), x.rank - 1 - axis % x.rank)
 
 
+def shaped(y: Value, shape: Iterable[Size]) -> Value:
+    """The new value `y`, typed with the sizes that its operator's definition promises and inference misses."""
+    shape = tuple(shape)
+    if not y.type.shape_may_equal(shape):
+        raise InvalidModel(f"the shapes of its inputs do not fit together: {y.type} should be {list(shape)}")
+    y.type = y.type.with_shape(shape).refined(y.type)
+    return y
+
+
 def filled(shape: Iterable[Size], value: ArrayLike, dtype: DType, *sources: Value) -> Value:
     shape = tuple(shape)
-    y = ops.TensorFill()(build.sizes(shape, *sources), constant(value, dtype))
-    y.type = y.type.with_shape(shape)
-    return y
+    return shaped(ops.TensorFill()(build.sizes(shape, *sources), constant(value, dtype)), shape)
 
 
 def flattened(x: Value, *cuts: int) -> Value:

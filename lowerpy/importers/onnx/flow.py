@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from lowerpy.errors import InvalidModel, Unsupported
+from lowerpy.errors import InvalidModel, NotKnown
 from lowerpy.importers.onnx import common
 from lowerpy.importers.onnx.registry import Malformed
 from lowerpy.ir import Graph, TensorType, Value, build, constant, ops, unknown
@@ -54,7 +54,7 @@ class _Boundary:
 
 def _tensors(items: Sequence[Any]) -> list[Value]:
     if not all(isinstance(item, Value) for item in items):
-        raise Unsupported("a sequence or optional cannot depend on a condition or count known only at run time")
+        raise NotKnown("a sequence or optional cannot depend on a condition or count known only at run time")
     return list(items)
 
 
@@ -173,8 +173,7 @@ class _Stack:
         if self.capacity:
             amounts = common.vector([0, self.capacity - steps, *[0, 0] * element.rank])
             y = ops.TensorConstantPad()(y, build.reshape(amounts, [y.rank, 2]))
-        y.type = y.type.with_shape([self.capacity or y.shape[0], *element.shape])
-        return y
+        return common.shaped(y, [self.capacity or y.shape[0], *element.shape])
 
 
 def scan(
@@ -213,7 +212,6 @@ def scan(
     def unchunked(y: Value) -> Value:
         rows = common.flattened(y, *range(2, y.rank))
         y = ops.TensorSlice()(rows, build.ints([0] * rows.rank), common.vector([count, *[-1] * (rows.rank - 1)]))
-        y.type = y.type.with_shape([steps, *rows.shape[1:]])
-        return y
+        return common.shaped(y, [steps, *rows.shape[1:]])
 
     return state, list(map(unchunked, stacked))

@@ -164,12 +164,27 @@ def test_unsorted_nodes_with_repeated_names_and_dead_ends():
         ("i = Constant<value_ints = [0, 2]>()  y = Gather(x, i)", "Gather 'y'.*out of"),
         ("i = Constant<value_ints = [-3]>()  y = Gather(x, i)", "Gather 'y'.*out of"),
         ("s = Constant<value_ints = [3]>()  y = Reshape(x, s)", "cannot reshape"),
+        ("s = Constant<value = int64[2, 1] {2, 2}>()  y = Expand(x, s)", "Expand 'y'"),
         ("y = Shape(x)", "'y'.*declared as f32"),
     ],
 )
 def test_invalid_graph(body, message):
     with pytest.raises(InvalidModel, match=message):
         imported(parsed(f"graph (float[2] x) => (float[2] y) {{ {body} }}"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call("RNN", [fed(d.floats(2, 1, 2)), *d.floats(2, 1, 2, 2), None, fed(np.int32([1, 2, 1]))]),
+        Call("GatherND", [fed(d.floats(2, 3, 2)), fed(d.integers([2, 1, 1], 0, 1))], {"batch_dims": 2}),
+        Call("Resize", [fed(d.floats(1, 1, 2, 2)), None, None, [1, 1, 0, 2]]),
+    ],
+    ids=lambda call: call.operator,
+)
+def test_operands_that_do_not_fit_together(call):
+    with pytest.raises(InvalidModel, match=call.operator):
+        imported(call.model())
 
 
 def test_cut_off_file():
@@ -254,7 +269,9 @@ def functions_model(depth, calls):
     ("model", "message"),
     [
         pytest.param(
-            Call("Resize", [fed(d.floats(2)), None, None, [2**30]]).model(), "past the limit", id="resize"
+            Call("Resize", [fed(d.floats(2)), None, None, [2**30]], {"mode": "cubic"}).model(),
+            "past the limit",
+            id="resize",
         ),
         pytest.param(
             parsed("g (float[2, 99999999] x) => (float[] y) { y = Unique<axis = 0>(x) }"),

@@ -13,6 +13,7 @@ from lowerpy.importers.onnx.common import (
     less,
     offsets,
     places,
+    shaped,
     unequal,
 )
 from lowerpy.importers.onnx.registry import handles
@@ -63,9 +64,7 @@ def element_offsets(x: Value, indices: Value, axis: int) -> Value:
     others = offsets([build.ints(0) if a == axis else places(indices, a) for a in range(x.rank)], x)
     stride = build.sizes([dims.product(x.shape[axis + 1 :])], x)
     along = from_start(indices, length(x, axis))
-    y = (along if axis == x.rank - 1 else along * stride) + others
-    y.type = y.type.with_shape(indices.shape)
-    return y
+    return shaped((along if axis == x.rank - 1 else along * stride) + others, indices.shape)
 
 
 @handles("GatherElements")
@@ -77,13 +76,11 @@ def row_offsets(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, V
     """`x` with the axes that tuples of `indices` address merged into one, and the tuples as indices of it."""
     depth = build.static_size(indices, -1)
     require(0 <= batch_dims < indices.rank and 0 < batch_dims + depth <= x.rank, "its indices do not fit its data")
+    require(all(map(dims.may_equal, x.shape[:batch_dims], indices.shape)), "its batch axes differ")
     columns = (build.squeeze(build.slice_axis(indices, -1, at, at + 1), [-1]) for at in range(depth))
     coordinates = [iota(length(indices, axis), indices.rank - 2 - axis) for axis in range(batch_dims)]
     coordinates += [from_start(column, length(x, axis)) for axis, column in enumerate(columns, batch_dims)]
-    rows = offsets(coordinates, x)
-    if batch_dims:
-        rows.type = rows.type.with_shape(indices.shape[:-1])
-    return flattened(x, *range(batch_dims + depth, x.rank)), rows
+    return flattened(x, *range(batch_dims + depth, x.rank)), shaped(offsets(coordinates, x), indices.shape[:-1])
 
 
 @handles("GatherND")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from lowerpy.importers.onnx import flow
-from lowerpy.importers.onnx.common import as_index, filled, flipped, folded, greater, iota, length, less
+from lowerpy.importers.onnx.common import as_index, filled, flipped, folded, greater, iota, length, less, shaped
 from lowerpy.importers.onnx.handlers import activations as named_activations
 from lowerpy.importers.onnx.registry import Floats, choice, handles
 from lowerpy.ir import Value, build, dims, ops
@@ -50,8 +50,8 @@ def _one_way(driven: Value, cell: Cell, state: list[Value], lengths: Value | Non
         after = cell(carry, rows[0], state)
         if running:
             after = [build.select(rows[1], new, old) for new, old in zip(after, state)]
-        for new, old in zip(after, state):
-            new.type = old.type  # The batch is one size, under however many symbols.
+        # The batch is one size, under however many symbols.
+        after = [shaped(new, old.shape) for new, old in zip(after, state)]
         return after, after[:1]
 
     state, (y,) = flow.scan(step, state, [flipped(x, 0, reverse) for x in (driven, *running)])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.errors import InvalidModel, NotKnown, Unsupported
+from lowerpy.errors import InvalidModel, NotKnown
 from lowerpy.importers.onnx.common import (
     INDEX,
     as_index,
@@ -27,12 +27,11 @@ from lowerpy.importers.onnx.common import (
     vector,
 )
 from lowerpy.importers.onnx.registry import Floats, Ints, choice, handles
+from lowerpy.importers.onnx.tensors import check_computable
 from lowerpy.ir import DType, Value, build, constant, ops
 from lowerpy.ir.op import normalize_axis, require
 
 _floor = ops.EltwiseFloor()
-# The position of every sample along an axis is worked out here, to choose an operator.
-MAX_LENGTH = 2**22
 # A position this near to halfway is a tie that rounding has moved. onnxruntime allows the same.
 _TIE = 1e-6
 
@@ -123,7 +122,7 @@ class Method(NamedTuple):
         """For each neighbour that a sample takes in, the vectors of its index and its weight."""
         shrink = min(known(axis.scale, "scale").item(), 1) if self.antialias else 1
         reach, at = math.ceil(self.radius / shrink), self.positions(axis)
-        limited(2 * reach, "taps of a filter")
+        check_computable(2 * limited(2 * reach, "taps of a filter") * (build.scalar(axis.new) or 0))
         indices, weights = [], []
         for offset in range(1 - reach, 1 + reach):
             place = _floor(at) + offset
@@ -153,8 +152,8 @@ class Method(NamedTuple):
         (old,), (new,) = axis.old.ints(), axis.new.ints()
         if isinstance(op, ops.ResizeNearest):
             return np.array_equal(known(self.nearest(axis), "size"), op.sources(old, new))
-        theirs = op.positions(old, new) - 0.5 * op.half_pixel_centers
         ours = known(self.positions(axis), "size")
+        theirs = op.positions(old, new) - 0.5 * op.half_pixel_centers
         return np.allclose(ours.clip(0, old - 1), theirs.clip(0, old - 1), rtol=3e-7, atol=1e-6)
 
     def samples_of(self, axis: Axis, exact: bool) -> list[Axis]:
@@ -275,8 +274,7 @@ def _resampled(
     # onnxruntime and PyTorch copy an image that keeps its shape, even under a scale such as 1.1.
     if not axes or (outside is None and all(_same(axis.old, axis.new) for axis in axes.values())):
         return x
-    if any((build.scalar(axis.new) or 0) > MAX_LENGTH for axis in axes.values()):
-        raise Unsupported(f"the length that it resizes to is past the limit of {MAX_LENGTH}")
+    require(all(build.scalar(size) != 0 for axis in axes.values() for size in axis[:2]), "a resized axis is empty")
     dtype = x.dtype
     x = x if dtype.is_float or not method.radius else real(x)
     if outside is not None or (y := _by_operator(x, axes, method, exact)) is None:

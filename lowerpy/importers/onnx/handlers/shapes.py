@@ -1,11 +1,25 @@
 """Operators that make a tensor, read a shape, or give the same elements another one."""
 
 from lowerpy.errors import NotKnown
-from lowerpy.importers.onnx.common import as_index, as_scalar, at_least, equal, flattened, known_ints, places
+from lowerpy.importers.onnx.common import (
+    as_index,
+    as_scalar,
+    at_least,
+    equal,
+    flattened,
+    known_ints,
+    places,
+    shaped,
+)
 from lowerpy.importers.onnx.registry import MICROSOFT, Floats, Ints, Item, choice, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import Dim, DType, Value, build, constant, dims, ops
 from lowerpy.ir.op import normalize_axis, require
+
+
+def _as_sizes(x: Value) -> Value:
+    require(x.rank == 1, f"its sizes {x.type} are not a vector")
+    return as_index(x)
 
 
 @handles("Identity")
@@ -34,7 +48,7 @@ def literal(
 @handles("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
     element = constant(value.data.reshape(()), value.dtype) if value else constant(0, DType.FLOAT32)
-    return element if shape.shape == (0,) else ops.TensorFill()(as_index(shape), element)
+    return element if shape.shape == (0,) else ops.TensorFill()(_as_sizes(shape), element)
 
 
 @handles("Range")
@@ -92,14 +106,13 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     dynamic = sum(isinstance(size, Dim) or size == -1 for size in sizes)
     if shape.is_known or (dynamic == 1 and not open_ended and 0 not in sizes):
         return build.reshape(x, sizes)
-    vector = as_index(shape)
+    vector = _as_sizes(shape)
     if not allowzero and (open_ended or 0 in asked) and x.type.shape:
         own = build.sizes([*x.shape, *[0] * len(asked)][: len(asked)], x)
         copies = equal(vector, 0) if open_ended else constant([size == 0 for size in asked])
         vector = build.select(copies, own, vector)
     y = ops.TensorReshape()(x, vector)
-    y.type = y.type.with_shape(found if size == -1 else size for size, found in zip(sizes, y.shape))
-    return y
+    return shaped(y, (found if size == -1 else size for size, found in zip(sizes, y.shape)))
 
 
 @handles("Flatten")
@@ -133,22 +146,20 @@ def expand(x: Value, shape: Value) -> Value:
     if result == x.shape:
         return x
     if result == asked:
-        vector = as_index(shape)
+        vector = _as_sizes(shape)
     else:
         try:
             vector = build.sizes(result, x)
         except NotKnown:
-            vector = build.pad(as_index(shape), [(len(result) - len(asked), 0)], 1)
+            vector = build.pad(_as_sizes(shape), [(len(result) - len(asked), 0)], 1)
             own = build.sizes([*[1] * (len(result) - x.rank), *x.shape], x)
             vector = build.select(equal(vector, 1), own, vector)
-    y = ops.TensorBroadcast()(x, vector)
-    y.type = y.type.with_shape(result)
-    return y
+    return shaped(ops.TensorBroadcast()(x, vector), result)
 
 
 @handles("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    return x if set(repeats.entries()) <= {1} else ops.TensorTile()(x, as_index(repeats))
+    return x if set(repeats.entries()) <= {1} else ops.TensorTile()(x, _as_sizes(repeats))
 
 
 def _swap_channel_groups(x: Value, first: dims.Size, second: dims.Size) -> Value:

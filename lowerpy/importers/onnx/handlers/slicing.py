@@ -12,6 +12,7 @@ from lowerpy.importers.onnx.common import (
     iota,
     known_ints,
     length,
+    shaped,
     vector,
 )
 from lowerpy.importers.onnx.registry import Ints, choice, handles
@@ -152,10 +153,7 @@ def padded(x: Value, pairs: Sequence[Sequence[Value]], mode: str = "constant", f
 
     # A cut may reach into constant padding; the other modes repeat only what is left after it.
     y = cut(_grown(x, added, mode, fill)) if mode == "constant" else _grown(cut(x), added, mode, fill)
-    if y is not x:
-        shape = (size + sum(ops.sizes_in(vector(pair))) for size, pair in zip(x.shape, pairs))
-        y.type = y.type.with_shape(map(dims.unify, shape, y.shape))
-    return y
+    return shaped(y, (size + sum(ops.sizes_in(vector(pair))) for size, pair in zip(x.shape, pairs)))
 
 
 @handles("Pad")
