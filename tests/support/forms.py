@@ -517,6 +517,14 @@ def _add_moves():
         "f32",
         lambda t: ops.TensorGatherND()(t(5, 4), t.indices(4, 2, 7, 1, dtype=np.int64)),
     )
+    for name, quant in (("", Quantization(0.1)), (" by row", Quantization(np.arange(1, 7) / 10))):
+        form(
+            f"EmbeddingLookup to floats{name}",
+            "f32",
+            lambda t, quant=quant: ops.EmbeddingLookup()(
+                t.indices(6, 5), constant(t.random.integers(-127, 128, (6, 4)), DType.INT8, quant), like=t.like(1)
+            ),
+        )
     form("EmbeddingLookup", "f32 qi8 i32", lambda t: ops.EmbeddingLookup()(t.indices(6, 5), t.constant(6, 4)))
     form(
         "TensorScatterND",
