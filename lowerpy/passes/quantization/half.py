@@ -37,6 +37,8 @@ def widen_float16(graph: Graph, context: Context) -> Counter[str]:
         results = op.results(*(widened(x) if x and x.dtype is _HALF else x for x in inputs))
         for new, old in zip(results, node.outputs):
             new.type = new.type.with_shape(old.type.shape)
+            if new.dtype is not old.dtype and old not in graph.outputs:
+                new.name, old.name = old.name, ""  # The casts between ops go, and the name should stay.
         narrow = [build.cast(new, old.dtype) for new, old in zip(results, node.outputs)]
         narrowed.update(narrow)
         return narrow
