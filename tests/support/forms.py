@@ -17,7 +17,7 @@ EVERY = f"{NUMBERS} bool"
 WEIGHTED = f"{FLOATS} f32*qi8"
 TYPES = f"{EVERY} f32*qi8".split()
 # Axes of these lengths are dynamic unless the mode is "fixed".
-STRETCHY = (5, 7, 9)
+STRETCHY = (5, 7, 9, 10)
 # onert can hold no tensor of a higher rank, so those occur only inside the graphs.
 MAX_INTERFACE_RANK = 6
 
@@ -702,6 +702,21 @@ def _add_spatial():
             lambda t, f=flags: ops.MatMul(*f)(
                 t(2, *(4, 5)[:: 1 if f[0] else -1]), t(2, *(3, 4)[:: 1 if f[1] else -1]), like=t.like(9)
             ),
+        )
+    form(
+        "Conv2D striding across",
+        "f32 qu8",
+        lambda t: t.linear(ops.Conv2D(padding="same", stride=(1, 3)), t(5, 6, 6, 4), 6, 3, 3, 4),
+    )
+    form("MatMul of one transpose", "f32", lambda t: ops.MatMul()(x := build.transpose(t(4, 2, 4), (1, 0, 2)), x))
+    for op, shape in ((ops.Conv2D, (6, 3, 3, 4)), (ops.DepthwiseConv2D, (1, 3, 3, 4))):
+        same = op(padding="same", stride=(2, 2))
+        form(f"{op.__name__} halving", "f32 qi8", lambda t, op=same, s=shape: t.linear(op, t(1, 10, 10, 4), *s))
+    for op in (ops.MaxPool2D, ops.AvgPool2D):
+        form(
+            f"{op.__name__} halving",
+            "f32 qi8",
+            lambda t, op=op: op((3, 3), padding="same", stride=(2, 2))(t(1, 10, 10, 4)),
         )
     form("MatMul by constant", "f32 qi8 qu8", lambda t: ops.MatMul()(t(2, 5, 4), t.constant(4, 3), like=t.like(9)))
     form("MatMul by constants", "f32 qi8", lambda t: ops.MatMul()(t(2, 5, 4), t.constant(2, 4, 3), like=t.like(9)))

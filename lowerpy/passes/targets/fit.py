@@ -9,8 +9,9 @@ from lowerpy.ir import Model, Node, Op, Value, ops
 from lowerpy.passes import fold
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import Rule, rewrite, rule
-from lowerpy.passes.targets import late_shapes, rewrites
-from lowerpy.passes.targets.target import ANY, FIXED_SHAPES, Target, label, rank_of
+from lowerpy.passes.targets import rewrites
+from lowerpy.passes.targets.late_shapes import Timing, Timings
+from lowerpy.passes.targets.target import ANY, EARLY_SHAPES, FIXED_SHAPES, Target, label, rank_of
 
 # A message names this many nodes for each reason.
 NODES_NAMED = 8
@@ -41,11 +42,17 @@ class Fitter:
     """One run of the pass."""
 
     def __init__(self, model: Model, target: Target, destination: str) -> None:
-        self.target, self.source, self.destination = target, model.format, destination
+        self.source, self.destination = model.format, destination
+        self.timings = Timings(model.graphs)
+        self.targets = {
+            Timing.FIXED: target,
+            Timing.RESIZED: target.without(FIXED_SHAPES),
+            Timing.LATE: target.without(FIXED_SHAPES, EARLY_SHAPES),
+        }
         self.given = set(model.all_nodes())
         self.fired: Counter[str] = Counter()
         self.notes = Findings()
-        self.misfits: set[Node] = set()
+        self.misfits: dict[Node, Target] = {}
 
     def is_own(self, node: Node) -> bool:
         """Whether the node is still an operator of a TFLite or circle source."""
@@ -62,15 +69,24 @@ class Fitter:
     def replacement(self, node: Node) -> list[Value]:
         maker = node.inputs[0].node if node.inputs and node.inputs[0] else None
         is_near_new = node not in self.given or (maker is not None and maker not in self.given)
-        if is_near_new and (values := self.first(rewrites.TIDYING, node, self.target)):
+        wanted = self.targets[self.timings.of(node.operands)]
+        if is_near_new and (values := self.first(rewrites.TIDYING, node, wanted)):
             return values
-        target: Target | None = self.target
+        target: Target | None = wanted
         while target and not self.fits(node, target):
             if values := self.first(candidates(node, target), node, target):
                 return values
-            self.misfits.add(node)
+            self.misfits[node] = wanted
             target = None if target.kernels(node) else target.fallback
+        self.timings.add(node)
         return []
+
+    def may_stay(self, node: Node) -> bool:
+        """Whether a misfit is right for other readers, and the target will say that it cannot run it."""
+        target = self.targets[Timing.FIXED]
+        if isinstance(node.op, ops.Opaque) and node.op.custom:
+            return True
+        return target.fallback is not None and not target.kernels(node) and self.fits(node, target.fallback)
 
     def first(self, rules: Iterable[Rule], node: Node, target: Target) -> list[Value]:
         """What the first rule that applies makes of the node."""
@@ -105,8 +121,6 @@ def fit(model: Model, context: Context) -> Counter[str]:
     faults = list(_interface_faults(model, target))
     if faults and target.fallback:
         target = target.fallback  # It will not run in any case, so it should suit its other readers.
-    elif late_shapes.is_dynamic(model):
-        target = target.without(lambda name, kernel: FIXED_SHAPES in kernel.limits)
     fitter = Fitter(model, target, context.format)
 
     @rule(Op, quantized=True)
@@ -119,7 +133,7 @@ def fit(model: Model, context: Context) -> Counter[str]:
     refused, announced = Findings(), Findings()
     for node in model.all_nodes():
         if node in fitter.misfits:
-            (announced if _may_stay(node, fitter) else refused).add(node, _reason(node, target))
+            (announced if fitter.may_stay(node) else refused).add(node, _reason(node, fitter.misfits[node]))
     if refused.groups:
         raise Unsupported(
             "\n  ".join([f"these operators cannot be made to run on {target.name}:", *refused.lines()])
@@ -128,14 +142,6 @@ def fit(model: Model, context: Context) -> Counter[str]:
     context.will_not_run += [*faults, *announced.lines()]
     target.finish(model, context)
     return fitter.fired
-
-
-def _may_stay(node: Node, fitter: Fitter) -> bool:
-    """Whether the node is right for other readers, and the target will say that it cannot run it."""
-    if isinstance(node.op, ops.Opaque) and node.op.custom:
-        return True
-    fallback = fitter.target.fallback
-    return fallback is not None and not fitter.target.kernels(node) and fitter.fits(node, fallback)
 
 
 def _reason(node: Node, target: Target) -> str:

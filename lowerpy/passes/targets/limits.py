@@ -105,7 +105,7 @@ UNGROUPED = Limit("no groups", _is_ungrouped, (spatial.split_groups,))
 NAMED_PADDING = Limit(
     "SAME or VALID padding",
     lambda node: isinstance(_op(node).padding, str),
-    (spatial.name_padding, spatial.crop_transposed_conv),
+    (spatial.name_padding, spatial.pad_explicitly, spatial.crop_transposed_conv),
 )
 NO_ACTIVATION = Limit("no fused activation", lambda node: not _op(node).activation, (general.unfuse_activation,))
 

@@ -18,6 +18,7 @@ def work_around(model: Model, context: Context) -> None:
         if graph not in model.graphs and "index" not in graph.extra:
             _compute_outputs_in_the_run(graph)
         _protect_shared_memory(graph)
+        graph.nodes = [new for node in graph.nodes for new in _transpose_each_factor(node)]
         for branch in (branch for node in graph.nodes if isinstance(node.op, ops.If) for branch in node.op.graphs):
             if "index" not in branch.extra:
                 size_inputs_late(branch, _disguised)
@@ -38,6 +39,17 @@ def _compute_outputs_in_the_run(graph: Graph) -> None:
         if y not in varying:
             graph.outputs[at] = copy = _disguised(y)
             graph.nodes += nodes_since([copy], [y])
+
+
+def _transpose_each_factor(node: Node) -> list[Node]:
+    """XNNPACK changes the transpose before a product's second factor, even if the first is the same tensor."""
+    if not (isinstance(node.op, ops.MatMul) and (x := node.inputs[0]) is node.inputs[1]):
+        return [node]
+    if not (x.node and isinstance(x.op, ops.TensorTranspose)):
+        return [node]
+    twin = Node(x.node.op, x.node.inputs, [x.type], x.node.origin)
+    node.inputs = (x, twin.output)
+    return [twin, node]
 
 
 def _protect_shared_memory(graph: Graph) -> None:

@@ -7,7 +7,7 @@ from lowerpy.passes.targets import generic, limits, onert_faults
 from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, PER_TENSOR, UNDILATED, UNGROUPED, WEIGHTS
 from lowerpy.passes.targets.litert import COMPARISONS
 from lowerpy.passes.targets.rewrites import quantized, spatial
-from lowerpy.passes.targets.target import FIXED_SHAPES, Limit, Target, runs
+from lowerpy.passes.targets.target import EARLY_SHAPES, FIXED_SHAPES, Limit, Target, runs
 
 BYTES = "i8 u8 qi8 qu8"
 EVERY = f"f32 i32 i64 bool {BYTES}"
@@ -24,6 +24,17 @@ def _has_one_gain_per_channel(node: Node) -> bool:
     return len(x.shape) in (3, 4) and gamma.shape == x.shape[-1:]
 
 
+def _has_steady_padding(node: Any) -> bool:
+    op, shape = node.op, node.inputs[0].type.shape or (None,) * 4
+    return op.padding != "same" or all(
+        step == 1 or isinstance(size, int) for step, size in zip(op.stride, shape[1:])
+    )
+
+
+def _has_even_strides(node: Any) -> bool:
+    return node.op.padding != "same" or len(set(node.op.stride)) == 1
+
+
 def _sees_its_padding(node: Any) -> bool:
     """Where the window is as large as the image and nothing is padded in front, it computes one pixel."""
     op, (x, w, _) = node.op, node.inputs
@@ -33,10 +44,18 @@ def _sees_its_padding(node: Any) -> bool:
     return max(map(sum, op.pads(window, window))) != 1
 
 
+# It works out SAME padding once, from the shapes in the file.
+_PADDING = (
+    NAMED_PADDING,
+    Limit("padding that no dynamic size changes", _has_steady_padding, (spatial.pad_explicitly,)),
+)
+# On a dynamic tensor it pads the rows for the stride of the columns.
+_EVEN_STRIDES = Limit("VALID padding or equal strides", _has_even_strides, (spatial.pad_explicitly,))
+_INT8 = (WEIGHTS, limits.CONSTANT_SECOND, UNGROUPED, BIAS)
 _PADDING_SEEN = Limit("no SAME window of 2 as large as the image", _sees_its_padding, (spatial.pad_explicitly,))
 _ONE_POSITION = Limit("halves, and one position", _has_one_position)
 _GAINS = Limit("rank 3 or 4, and a gain for each channel", _has_one_gain_per_channel)
-# The kernel's scratch space holds one image, and it writes past the end for more.
+# With more than one image it runs at some shapes and crashes at others.
 _ONE_IMAGE = Limit("a batch of 1", lambda node: node.inputs[0].shape[0] == 1)
 _HYBRID = (
     WEIGHTS,
@@ -89,18 +108,20 @@ KERNELS = [
     runs("L2Normalize", "f32 qu8", limits.FIXED_SCALE),
     runs("RMSNorm", "f32", FIXED_SHAPES, _GAINS),
     runs("RoPE", "f32", FIXED_SHAPES, limits.IMAGE, _ONE_POSITION),
-    runs("Conv2D", "f32 qu8", WEIGHTS, NAMED_PADDING, UNGROUPED, BIAS, _PADDING_SEEN),
-    runs("Conv2D", "qi8", WEIGHTS, limits.CONSTANT_SECOND, NAMED_PADDING, UNGROUPED, BIAS),
+    runs("Conv2D", "f32 qu8", WEIGHTS, FIXED_SHAPES, NAMED_PADDING, UNGROUPED, BIAS, _PADDING_SEEN),
+    runs("Conv2D", "f32 qu8", WEIGHTS, *_PADDING, _EVEN_STRIDES, UNGROUPED, BIAS, _PADDING_SEEN),
+    runs("Conv2D", "qi8", *_INT8, FIXED_SHAPES, NAMED_PADDING),
+    runs("Conv2D", "qi8", *_INT8, EARLY_SHAPES, *_PADDING, _EVEN_STRIDES),
     runs("Conv2D", "f32*qi8", *_HYBRID, UNGROUPED),
-    runs("DepthwiseConv2D", "f32 qi8 qu8", WEIGHTS, NAMED_PADDING, BIAS),
+    runs("DepthwiseConv2D", "f32 qi8 qu8", WEIGHTS, *_PADDING, BIAS),
     runs("DepthwiseConv2D", "f32*qi8", *_HYBRID),
     runs("FullyConnected", "f32 qu8", WEIGHTS, limits.MATRIX_RESULT),
     runs(
         "FullyConnected", "f32*qi8", WEIGHTS, limits.CONSTANT_SECOND, limits.MATRIX_RESULT, limits.ONE_WEIGHT_SCALE
     ),
     runs("MatMul", "f32", limits.COMPUTED_FIRST, rank=4),
-    runs("MaxPool2D", "f32 qu8", UNDILATED, NAMED_PADDING, ONE_SCALE),
-    runs("AvgPool2D", "f32 qi8 qu8", UNDILATED, NAMED_PADDING, ONE_SCALE),
+    runs("MaxPool2D", "f32 qu8", UNDILATED, *_PADDING, ONE_SCALE),
+    runs("AvgPool2D", "f32 qi8 qu8", UNDILATED, *_PADDING, ONE_SCALE),
     runs("ResizeBilinear", "f32 qu8", ONE_SCALE),
     runs("DepthToSpace", f"f32 i32 i64 {BYTES}", FIXED_SHAPES),
     runs("SpaceToDepth", "f32 u8 qu8", FIXED_SHAPES),

@@ -8,7 +8,16 @@ from collections.abc import Sequence
 from lowerpy.ir import DType, Graph, Model, Node, Value, build, constant, ops
 from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.manager import Context
-from lowerpy.passes.targets.late_shapes import decides_shape, late_copy, nodes_since, size_inputs_late
+from lowerpy.passes.targets.late_shapes import (
+    Timing,
+    Timings,
+    decides_shape,
+    is_copied_late,
+    late_copy,
+    nodes_since,
+    overshooting_axes,
+    size_inputs_late,
+)
 
 
 def work_around(model: Model, context: Context) -> None:
@@ -62,20 +71,9 @@ def _size_branches_late(node: Node) -> list[Node]:
 
 def _end_empty_slice(node: Node) -> list[Node]:
     """A forward slice that begins past the end gets the last element, so its end is moved to 0."""
-    if not isinstance(op := node.op, ops.TensorStridedSlice) or node.inputs[0].type.shape is None:
+    if not (isinstance(op := node.op, ops.TensorStridedSlice) and any(risks := overshooting_axes(node))):
         return [node]
     x, begin, end, strides = node.inputs
-
-    def may_overshoot(axis: int) -> bool:
-        start, step = begin.entries()[axis], strides.entries()[axis]
-        is_inside = isinstance(start, int) and (
-            start <= 0 or (isinstance(size := x.shape[axis], int) and start < size)
-        )
-        is_backward = isinstance(step, int) and step < 0
-        return not (is_inside or is_backward or (op.begin_mask | op.shrink_axis_mask) >> axis & 1)
-
-    if not any(risks := list(map(may_overshoot, range(x.rank)))):
-        return [node]
     is_past = ops.EltwiseAnd()(ops.EltwiseGreaterEqual()(begin, ops.TensorShape()(x)), constant(risks))
     if not strides.is_constant:
         is_past = ops.EltwiseAnd()(is_past, ops.EltwiseGreater()(strides, build.ints(0)))
@@ -141,14 +139,7 @@ def _copy_what_leaves(graph: Graph) -> None:
 
 
 def _has_late_output(graph: Graph) -> bool:
-    late: set[Value] = set()
+    timings = Timings([graph])
     for node in graph.nodes:
-        is_copy = isinstance(node.op, ops.TensorReinterpret) and _is_copied_late(node.output)
-        if is_copy or decides_shape(node) or not late.isdisjoint(node.inputs):
-            late.update(node.outputs)
-    return any(y in late or (not y.node and _is_copied_late(y)) for y in graph.outputs)
-
-
-def _is_copied_late(x: Value) -> bool:
-    """Whether the writer needs a computed shape for a copy."""
-    return x.type.shape is None or sum(not isinstance(size, int) for size in x.shape) > 1
+        timings.add(node)
+    return timings.of(graph.outputs) is Timing.LATE or any(is_copied_late(y) for y in graph.outputs if not y.node)

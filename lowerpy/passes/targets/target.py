@@ -70,8 +70,9 @@ class Limit(NamedTuple):
     fixes: tuple[Rule, ...] = ()
 
 
-# A runtime that learns one shape during a run treats all that follow as dynamic, so this is asked of the model.
-FIXED_SHAPES = Limit("fixed shapes", lambda node: all(x.type.is_static for x in (*node.operands, *node.outputs)))
+# These hold of a node's past as well as of itself, so the fitting pass follows them through the graph.
+FIXED_SHAPES = Limit("fixed shapes up to it", lambda node: all(x.type.is_static for x in node.operands))
+EARLY_SHAPES = Limit("no computed shape before it", lambda node: True)
 
 
 class Kernel(NamedTuple):
@@ -118,10 +119,10 @@ class Target:
             for row in kernel.names:
                 self.table.setdefault(row, []).append(kernel._replace(rank=min(rank, kernel.rank)))
 
-    def without(self, unwanted: Callable[[str, Kernel], object]) -> Target:
-        """This target, less some kernels, given with the name of their row."""
+    def without(self, *unmet: Limit) -> Target:
+        """This target, less the kernels that have any of these limits."""
         twin = copy.copy(self)
-        rows = {name: [k for k in kernels if not unwanted(name, k)] for name, kernels in self.table.items()}
+        rows = {name: [k for k in row if set(unmet).isdisjoint(k.limits)] for name, row in self.table.items()}
         twin.table = {name: kernels for name, kernels in rows.items() if kernels}
         return twin
 

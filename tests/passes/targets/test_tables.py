@@ -11,36 +11,32 @@ from support.graphs import assert_close, interpret
 
 import lowerpy
 from lowerpy.passes import targets
-from lowerpy.passes.targets.late_shapes import is_dynamic
 from lowerpy.passes.targets.target import ANY, elements, label, row_name
 from lowerpy.tools import runtimes
 
 RUNTIMES = {"onert": ["onert"], "litert": ["litert", "litert-builtin"], "generic": ["litert-builtin"]}
 DYNAMIC_CASES = [("f32", "resized"), ("f32", "computed"), ("i64", "computed")]
 CASES = {
-    "onert": [(kind, "fixed") for kind in forms.TYPES if "16" not in kind] + DYNAMIC_CASES,
+    "onert": [(kind, "fixed") for kind in forms.TYPES if "16" not in kind] + DYNAMIC_CASES + [("qi8", "computed")],
     "litert": [(kind, "fixed") for kind in forms.TYPES] + DYNAMIC_CASES[1:2],
     "generic": [("f32", "fixed"), ("i32", "fixed")],
 }
 # The forms that have no rewrite for onert: at any shapes, and at dynamic ones.
 NOT_ON_ONERT = ("Cast through u16", "Cast through f64")
-NOT_DYNAMIC_ON_ONERT = (r".* rank 7", r"(Transposed)?Conv3D same", r"i64 TensorReduce.PROD")
+NOT_DYNAMIC_ON_ONERT = (r".* rank 7", r"i64 TensorReduce.PROD")
 # Other tests cover these rows: they need state, randomness or files made by others.
 NOT_FORMS = {"RandomUniform", "RandomNormal"}
 
 
-@cache
-def groups(target, kind, mode):
-    """The forms that apply, apart from those that would make the others' model dynamic."""
-    interface, found = targets.get(target).interface, {}
+def applicable(target, kind, mode):
+    interface, lacking = targets.get(target).interface, NOT_ON_ONERT + NOT_DYNAMIC_ON_ONERT * (mode != "fixed")
     for name in forms.names_for(kind):
-        lacking = NOT_ON_ONERT + NOT_DYNAMIC_ON_ONERT * (mode != "fixed")
         if target == "onert" and any(re.search(pattern, f"{kind} {name}") for pattern in lacking):
             continue
-        model, _, _ = forms.built([name], kind, mode)
-        if ANY in interface or all(label(y) in interface for y in model.main.outputs):
-            found.setdefault(is_dynamic(model), []).append(name)
-    return [names for dynamic, names in found.items() if dynamic or mode == "fixed"]
+        main = forms.built([name], kind, mode)[0].main
+        is_taken = ANY in interface or all(label(y) in interface for y in main.outputs)
+        if is_taken and (mode == "fixed" or not all(x.type.is_static for x in main.values())):
+            yield name
 
 
 def check(target, names, kind, mode):
@@ -76,16 +72,14 @@ def check(target, names, kind, mode):
 
 @cache
 def entries_used(target, kind, mode):
-    used = set()
-    for names in groups(target, kind, mode):
-        try:
-            used |= check(target, names, kind, mode)
-        except lowerpy.LowerpyError:
-            for name in names:  # Find the one to blame.
-                with lowerpy.errors.within(name):
-                    check(target, [name], kind, mode)
-            raise
-    return used
+    names = list(applicable(target, kind, mode))
+    try:
+        return check(target, names, kind, mode)
+    except lowerpy.LowerpyError:
+        for name in names:  # Find the one to blame.
+            with lowerpy.errors.within(name):
+                check(target, [name], kind, mode)
+        raise
 
 
 @pytest.mark.parametrize(("target", "kind", "mode"), [(name, *case) for name in CASES for case in CASES[name]])

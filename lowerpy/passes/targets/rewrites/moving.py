@@ -160,11 +160,11 @@ def resize_by_gathering(op: ops.ResizeNearest, x: Value, size: Value) -> Value:
 
 def interleave(x: Value, block: tuple[int, ...]) -> Value:
     """Channels that are (*block, channel), spread over the spatial axes."""
-    (batch, *sizes, channels), count = x.shape, len(block)
-    channels //= product(block)
-    parts = build.reshape(x, [batch, *sizes, *block, channels])
-    pairs = (axis for at in range(1, count + 1) for axis in (at, at + count))
-    y = build.transpose(parts, [0, *pairs, 2 * count + 1])
+    (batch, *sizes, channels), y = x.shape, x
+    for axis, step in enumerate(block):
+        channels //= step
+        if step > 1 and (inner := product(sizes[axis + 1 :])) != 1:
+            y = build.transpose(build.reshape(y, [-1, inner, step, channels], x), (0, 2, 1, 3))
     return build.reshape(y, [batch, *(size * step for size, step in zip(sizes, block)), channels], x)
 
 
@@ -173,13 +173,9 @@ def rearrange_depth(op: Any, x: Value) -> Value:
     """Between depth and space  ->  one transpose of rank 4."""
     (batch, height, width, channels), block = x.shape, op.block
     if isinstance(op, ops.DepthToSpace):
-        view, shape = (width, block, channels // block), (height * block, width * block, channels // block**2)
-    else:
-        view, shape = (
-            (block, width // block, channels * block),
-            (height // block, width // block, channels * block**2),
-        )
-    return build.reshape(build.transpose(build.reshape(x, [-1, *view]), (0, 2, 1, 3)), [batch, *shape], x)
+        return interleave(x, (block, block))
+    y = build.transpose(build.reshape(x, [-1, block, width // block, channels * block]), (0, 2, 1, 3))
+    return build.reshape(y, [batch, height // block, width // block, channels * block**2], x)
 
 
 @rule(ops.SpaceToBatch, quantized=True)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lowerpy.errors import InvalidModel, NotKnown
-from lowerpy.ir import Activation, Array, DType, Node, Quantization, Value, build, constant, ops
+from lowerpy.ir import Activation, Array, Dim, DType, Node, Quantization, Shape, Size, Value, build, constant, ops
 from lowerpy.ir.build import ints
+from lowerpy.ir.dims import positive_part
 from lowerpy.passes.rules import rule
 from lowerpy.passes.targets.rewrites.common import filled, reinterpret
 from lowerpy.passes.targets.rewrites.moving import interleave
@@ -41,8 +42,22 @@ def _bias_for(bias: Value | None, channels: Array) -> Value | None:
     )
 
 
-def _padded(x: Value, pads: Sequence[Sequence[int]], value: float = 0) -> Value:
-    return build.pad(x, [(0, 0), *pads, (0, 0)], value)
+def _padded(x: Value, pads: Sequence[Sequence[Any]], value: float = 0) -> Value:
+    amounts = [(0, 0), *pads, (0, 0)]
+    sizes = [size for pair in amounts for size in pair]
+    if not any(isinstance(size, Dim) for size in sizes):
+        return build.pad(x, amounts, value)
+    fill = constant(x.quant.quantize(np.array(value), x.dtype) if x.quant else value, x.dtype, x.quant)
+    return ops.TensorConstantPad()(x, build.reshape(build.sizes(sizes, x), [-1, 2]), fill if value else None)
+
+
+def _pads(op: ops.Windowed, x: Value, window: Shape) -> Sequence[Sequence[Size]]:
+    """The op's padding, even where it depends on a dynamic size."""
+    if op.padding != "same":
+        return op.pads(x.shape[1:-1], window)
+    steps = zip(x.shape[1:], op.extents(window), op.stride)
+    totals = (positive_part(extent - 1 - (size - 1) % step) if extent > 1 else 0 for size, extent, step in steps)
+    return [(total // 2, total - total // 2) for total in totals]
 
 
 def _cropped(x: Value, cuts: Sequence[Sequence[int]]) -> Value:
@@ -89,7 +104,7 @@ def _named(node: Any, window: Any) -> Any:
     return None
 
 
-def _padded_for_maximum(x: Value, pads: Sequence[Sequence[int]]) -> Value:
+def _padded_for_maximum(x: Value, pads: Sequence[Sequence[Size]]) -> Value:
     # A plain Pad is quicker, and is all that XNNPACK takes.
     if getattr(x.op, "activation", None) in _POSITIVE or isinstance(x.op, ops.ReLU | ops.ReLU6):
         return _padded(x, pads)
@@ -98,32 +113,30 @@ def _padded_for_maximum(x: Value, pads: Sequence[Sequence[int]]) -> Value:
 
 @rule(ops.Conv2D, ops.DepthwiseConv2D, ops.Conv3D, ops.Pool2D, quantized=True)
 def name_padding(op: Any, x: Value, *rest: Any, node: Node) -> Any:
-    """Explicit padding  ->  "same" where it is that, or else a Pad and "valid"."""
+    """Explicit padding  ->  "same" or "valid", where it is that."""
     if named := _named(node, op.window(rest[0].static_shape) if rest else op.window):
         return node.rebuilt(x, *rest, op=named)
-    valid = op.replace(padding="valid")
+    return None
+
+
+@rule(ops.Conv2D, ops.DepthwiseConv2D, ops.Conv3D, ops.Pool2D, quantized=True)
+def pad_explicitly(op: Any, x: Value, *rest: Any, node: Node) -> Any:
+    """Any padding  ->  a Pad and "valid"."""
+    valid, pads = op.replace(padding="valid"), _pads(op, x, op.window(rest[0].static_shape) if rest else op.window)
     if rest or isinstance(op, ops.MaxPool2D):
-        return node.rebuilt((_padded if rest else _padded_for_maximum)(x, op.padding), *rest, op=valid)
-    if x.quant or isinstance(op, ops.L2Pool2D):
-        return None
-    return _averaged(op, x, lambda padded: valid.replace(activation=None)(padded))
-
-
-@rule(ops.Conv2D, quantized=True)
-def pad_explicitly(op: ops.Conv2D, x: Value, w: Value, bias: Value | None, *, node: Node) -> tuple[Value, ...]:
-    """A convolution with "same" padding  ->  a Pad and "valid"."""
-    return node.rebuilt(_padded(x, op.pads(x.shape[1:3], w.shape[1:3])), w, bias, op=op.replace(padding="valid"))
+        return node.rebuilt((_padded if rest else _padded_for_maximum)(x, pads), *rest, op=valid)
+    return None if x.quant or isinstance(op, ops.L2Pool2D) else _averaged(op, x, valid.replace(activation=None))
 
 
 def _averaged(op: ops.Pool2D, x: Value, pool: Callable[[Value], Value]) -> Value:
     """An average that leaves the padding out, from a `pool` that is linear."""
-    pads = op.pads(x.shape[1:-1], op.window)
+    pads = _pads(op, x, op.window)
     ones = filled([1, *x.shape[1:-1], 1], 1, x.dtype, x)
     return ops.EltwiseDiv(activation=op.activation)(pool(_padded(x, pads)), pool(_padded(ones, pads)))
 
 
 @rule(ops.MaxPool2D, ops.AvgPool2D)
-def pool_by_slicing(op: ops.Pool2D, x: Value) -> Value:
+def pool_by_slicing(op: ops.Pool2D, x: Value) -> Value | None:
     """A pool  ->  along each axis, combine one strided slice for each cell of the window."""
 
     def pool(padded: Value) -> Value:
@@ -133,8 +146,8 @@ def pool_by_slicing(op: ops.Pool2D, x: Value) -> Value:
         return padded
 
     if isinstance(op, ops.AvgPool2D):
-        return _averaged(op, x, pool)
-    return build.activate(pool(_padded_for_maximum(x, op.pads(x.shape[1:-1], op.window))), op.activation)
+        return _averaged(op, x, pool) if x.dtype.is_float else None
+    return build.activate(pool(_padded_for_maximum(x, _pads(op, x, op.window))), op.activation)
 
 
 @rule(ops.L2Pool2D)
@@ -168,7 +181,7 @@ def fold_depth_into_channels(
     if not _scales_follow_channels(op, w):
         return None
     depth, height, width, inputs, outputs = w.static_shape
-    first = op.replace(stride=op.stride[:1], dilation=op.dilation[:1]).pads(x.shape[1:2], (depth,))[0]
+    first = _pads(op, x, (depth, height, width))[0]
     frames = build.concat(_taps(_padded(x, [first, (0, 0), (0, 0)]), 1, depth, op.dilation[0], op.stride[0]), 4)
     shape = (outputs, height, width, depth * inputs)
     filters = _rearranged(w, lambda w: build.reshape(build.transpose(w, (4, 1, 2, 0, 3)), shape), 0)
