@@ -65,3 +65,8 @@ def test_shape_arithmetic_resolves_as_it_is_built():
 
 def test_the_shape_of_a_scalar_is_known():
     assert ops.TensorShape()(f32()).ints() == ()
+
+
+@pytest.mark.parametrize("bounds", [(9, 2), (2, 0), (-1, -3), (1, 4, -1)])
+def test_a_backward_slice_is_empty_at_any_size(bounds):
+    assert build.slice_axis(f32(None, 3), 0, *bounds).shape == (0, 3)

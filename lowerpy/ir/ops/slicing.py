@@ -178,6 +178,14 @@ def _slice_length(size: Size, part: slice) -> Size:
         return len(range(*part.indices(size)))  # type: ignore[arg-type]
     if not isinstance(step := part.step, int):
         return unknown()
+    start, stop = part.start, part.stop
+    if (
+        isinstance(start, int)
+        and isinstance(stop, int)
+        and (start < 0) == (stop < 0)
+        and (stop - start) * step <= 0
+    ):
+        return 0  # At any size, and runtimes mishandle a tensor that turns out to be empty.
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def clamped(bound: Any, default: Size) -> Size:
