@@ -192,7 +192,7 @@ def run(
             raise Unsupported(f"{runtime} does not give the tensor {name!r}")
         outputs[name] = value.data if value.is_constant else known[value]
     # The interpreter's results may be read-only views of a weight or of one element.
-    return {name: np.require(y, requirements="CW") for name, y in outputs.items()}
+    return {name: np.require(y, requirements=["C", "W"]) for name, y in outputs.items()}
 
 
 def _run_unimported(path: Path, inputs: Inputs) -> dict[str, Array]:

@@ -178,7 +178,7 @@ def test_the_command_explains_a_bad_file(name, message):
 def test_a_tiny_file_cannot_ask_for_terabytes(tmp_path, words, shapes):
     a, b = (f32(*shape) for shape in shapes)
     lowerpy.save(model_of([a, b], [a + b]), tmp_path / "vast.tflite")
-    capped = "import resource; resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)); import lowerpy.__main__"
+    capped = "import resource as r, lowerpy.cli; r.setrlimit(r.RLIMIT_AS, (2**30, 2**30)); lowerpy.cli.main()"
     arguments = [sys.executable, "-c", capped, *words, "vast.tflite"]
     done = subprocess.run(
         arguments, cwd=tmp_path, capture_output=True, text=True, env={"OPENBLAS_NUM_THREADS": "1"}

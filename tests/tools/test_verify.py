@@ -172,6 +172,16 @@ def test_a_random_model_is_compared_on_equal_draws():
     assert [lowerpy.verify(noisy(2), noisy(factor)).ok for factor in (2, 3)] == [True, False]
 
 
+def test_a_score_that_overflows_only_in_half_floats_is_no_fault():
+    def masked(dtype):
+        x = named("x", f32(8))
+        scores = named("scores", build.cast(x * 40, dtype) + np.float16([-65504] * 7 + [0]))
+        return model_of([x], [build.cast(ops.TensorSoftmax(0)(scores), x.dtype)])
+
+    report = lowerpy.verify(masked(DType.FLOAT16), masked(DType.FLOAT32))
+    assert (report.ok, report.layers > 0) == (True, True)
+
+
 def test_nothing_compared_is_a_failure(tmp_path):
     x = f32(2)
     path = saved(

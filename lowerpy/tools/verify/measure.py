@@ -11,6 +11,7 @@ from lowerpy.ir.interpreter import real_numbers
 
 # Below this, a tensor's largest magnitude is too near zero to measure errors by.
 LEAST_SCALE = 1e-3
+_HALF_MAX = float(np.finfo(np.float16).max)
 
 
 class Precision(float, Enum):
@@ -87,7 +88,11 @@ def comparable(first: Value, a: Array, second: Value, b: Array) -> tuple[Array, 
     """The two tensors in real numbers. ONNX keeps scales apart from the integers, so one's may serve both."""
     if first.dtype is second.dtype and bool(first.quant) != bool(second.quant):
         first = second = first if first.quant else second
-    return real_numbers(first, a), real_numbers(second, b)
+    a, b = real_numbers(first, a), real_numbers(second, b)
+    if (first.dtype is DType.FLOAT16) != (second.dtype is DType.FLOAT16) and a.dtype.kind == b.dtype.kind == "f":
+        # What overflows in half floats, as a masked score does, stays finite once it is widened.
+        a, b = (np.asarray(np.clip(x, -_HALF_MAX, _HALF_MAX)) for x in (a, b))
+    return a, b
 
 
 def step_of(*values: Value) -> float:
