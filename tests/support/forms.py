@@ -179,7 +179,7 @@ def _add_unary():
         )
     by_row = Quantization([0.02, 0.03, 0.04], [0, 2, -3], 1)
     form("Quantize per axis", "f32", lambda t: ops.Quantize(DType.INT8, by_row)(t(5, 3, 4)))
-    form("Dequantize per axis", "qi8", lambda t: ops.Dequantize()(t.feed(t.numbers((5, 3, 4)), by_row)))
+    form("Dequantize per axis", "qi8", lambda t: ops.Dequantize()(t.feed(t.numbers((2, 3, 4)), by_row)))
     form("TensorReinterpret", "qi8 qu8", lambda t: ops.TensorReinterpret(None)(t(5, 4)))
 
 
@@ -787,6 +787,14 @@ def _add_control_flow():
 
     form("While on a tensor that is read again", "f32", reread_by_a_loop)
 
+    def leave_early(t):
+        values = [ints(0), t(5, 4), constant(True), t.feed(np.int32(4))]
+        condition = function(values, lambda i, a, more, n: [ops.EltwiseAnd()(ops.EltwiseLess()(i, n), more)])
+        body = function(values, lambda i, a, more, n: [i + 1, a + a, ops.EltwiseLess()(i, ints(2)), n])
+        return ops.While(condition, body).results(*values)[1]
+
+    form("While that leaves early", "f32", leave_early)
+
     def reread(t):
         x = t(5, 4)
         y = x + x
@@ -810,6 +818,17 @@ def _add_control_flow():
         "TensorReduce of empty",
         "f32",
         lambda t: build.reduce(ReduceFunc.SUM, build.slice_axis(t(3, 4), 0, 2, 2), [0]),
+    )
+    for func in (ReduceFunc.SUM, ReduceFunc.MAX):
+        form(
+            f"{func.name} of an empty axis",
+            "f32",
+            lambda t, func=func: build.reduce(func, build.slice_axis(t(5, 4), 1, 2, 2), [1]),
+        )
+    form(
+        "TensorConstantPad of empty",
+        "f32",
+        lambda t: build.pad(build.slice_axis(t(5, 4), 1, 2, 2), [(1, 0), (0, 2)], 3),
     )
     form("an empty output", "f32", lambda t: build.slice_axis(t(3, 4), 0, 2, 2))
     form("an empty input", "f32", lambda t: build.reduce(ReduceFunc.MAX, t(2, 0), [1]))

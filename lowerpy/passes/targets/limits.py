@@ -13,7 +13,10 @@ def _has_no_empty_tensor(node: Node) -> bool:
     values = (*data_operands(node), *node.outputs)
     if not any(0 in (x.type.shape or ()) for x in values):
         return True
-    return node.op.has_effects or bool(node.op.graphs) or not all(x.type.is_static for x in values)
+    if node.op.has_effects or node.op.graphs or isinstance(node.op, ops.TensorShape):
+        return True
+    # What is empty and dynamic cannot be a constant, but it is harmless until something is made of it.
+    return all(0 in (y.type.shape or ()) and not y.type.is_static for y in node.outputs)
 
 
 def _has_plain_scales(node: Node) -> bool:

@@ -126,7 +126,8 @@ def _copy_what_leaves(graph: Graph) -> None:
     """It reuses a tensor's memory once its kernels have read it, though an output, If or While needs it."""
 
     def private(x: Value) -> Value:
-        return _copy(x) if x.uses > 1 and not x.is_constant else x
+        # It also mixes up the types of some constants that are handed to a subgraph.
+        return _copy(x) if x.uses > 1 or x.is_constant else x
 
     graph.count_uses()
     steps = (

@@ -67,11 +67,20 @@ def avoid_empty(op: Op, *inputs: Any, node: Node) -> Any:
         return [constant(np.zeros(y.static_shape), y.dtype, y.quant) for y in node.outputs]
     if isinstance(op, ops.TensorConcat):
         return build.concat([requantize(x, node.output) for x in inputs if x.size != 0], op.axis)
-    if all(x.is_constant for x in node.operands if x.size == 0):
+    if {x.size for x in node.operands if not x.is_constant} != {0}:
         return None
-    return node.rebuilt(
-        *(constant(np.zeros(x.static_shape), x.dtype, x.quant) if x and x.size == 0 else x for x in inputs)
-    )
+    # No element varies along a dynamic axis, so a length of 1 stands for any.
+    stand_ins = (x if not x or x.is_constant else _zeros(x) for x in inputs)
+    results = []
+    for small, y in zip(node.rebuilt(*stand_ins), node.outputs):
+        for axis in (axis for axis, size in enumerate(y.shape) if isinstance(size, Dim)):
+            small = build.slice_axis(small, axis, 0, 1)
+        results.append(build.broadcast(small, y.shape, *node.operands))
+    return results
+
+
+def _zeros(x: Value) -> Value:
+    return constant(np.zeros([1 if isinstance(size, Dim) else size for size in x.shape]), x.dtype, x.quant)
 
 
 @rule(Op, quantized=True)
