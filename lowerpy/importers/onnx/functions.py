@@ -28,7 +28,7 @@ def standard_function(
     node: NodeProto, domain: str, opset: int, inputs: Sequence[Item], attributes: Mapping[str, Any]
 ) -> FunctionProto | None:
     """The body that ONNX gives for this use of an operator, with the defaults of its attributes."""
-    from onnx import IR_VERSION, TypeProto, checker, defs, helper
+    from onnx import IR_VERSION, TypeProto, checker, defs, helper, shape_inference
 
     if not defs.has(node.op_type, opset, domain):
         return None
@@ -45,19 +45,16 @@ def standard_function(
         call.attribute.append(helper.make_attribute(name, value, None, schema.attributes[name].type.value))
     context = checker.C.CheckerContext()
     context.ir_version, context.opset_imports = IR_VERSION, {domain: opset}
+    types = (helper.make_tensor_type_proto(*_declared(x)) if isinstance(x, Value) else TypeProto() for x in inputs)
     try:
         checker.check_node(call, context)
-    except checker.ValidationError as error:
-        raise Malformed(str(error).splitlines()[0]) from None
-
-    if version in schema.function_opset_versions:
-        body = schema.get_function_with_opset_version(version)
-    else:
-        types = [
-            helper.make_tensor_type_proto(*_declared(x)) if isinstance(x, Value) else TypeProto() for x in inputs
-        ]
-        arguments = call.SerializeToString(), [type.SerializeToString() for type in types]
-        body = schema.get_context_dependent_function_with_opset_version(version, *arguments)
+        if version in schema.function_opset_versions:
+            body = schema.get_function_with_opset_version(version)
+        else:
+            arguments = call.SerializeToString(), [type.SerializeToString() for type in types]
+            body = schema.get_context_dependent_function_with_opset_version(version, *arguments)
+    except (checker.ValidationError, shape_inference.InferenceError, RuntimeError) as error:
+        raise Malformed(str(error).partition("\n")[0]) from None
     function = FunctionProto.decode(body)
     if not function.node:
         raise Unsupported("ONNX defines no body for these inputs and attributes")

@@ -179,6 +179,8 @@ def test_invalid_graph(body, message):
         Call("RNN", [fed(d.floats(2, 1, 2)), *d.floats(2, 1, 2, 2), None, fed(np.int32([1, 2, 1]))]),
         Call("GatherND", [fed(d.floats(2, 3, 2)), fed(d.integers([2, 1, 1], 0, 1))], {"batch_dims": 2}),
         Call("Resize", [fed(d.floats(1, 1, 2, 2)), None, None, [1, 1, 0, 2]]),
+        Call("Reshape", [fed(d.floats(1)), np.float32([1.5])]),
+        Call("Pack", [fed(d.stored(np.uint8, 4))], opset=29),
     ],
     ids=lambda call: call.operator,
 )

@@ -18,7 +18,7 @@ from lowerpy.ir.op import normalize_axis, require
 
 
 def _as_sizes(x: Value) -> Value:
-    require(x.rank == 1, f"its sizes {x.type} are not a vector")
+    require(x.rank == 1 and x.dtype.is_integer, f"its sizes {x.type} are not a vector of integers")
     return as_index(x)
 
 
@@ -96,6 +96,7 @@ def size_of(x: Value) -> Value:
 @handles("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     """Unless `allowzero`, a size of 0 stands for the input's size on that axis."""
+    vector = _as_sizes(shape)
     asked, open_ended = ops.sizes_in(shape), None in shape.entries()
     sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(asked)]
     if -1 in sizes and x.type.shape is not None and not open_ended:
@@ -106,7 +107,6 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     dynamic = sum(isinstance(size, Dim) or size == -1 for size in sizes)
     if shape.is_known or (dynamic == 1 and not open_ended and 0 not in sizes):
         return build.reshape(x, sizes)
-    vector = _as_sizes(shape)
     if not allowzero and (open_ended or 0 in asked) and x.type.shape:
         own = build.sizes([*x.shape, *[0] * len(asked)][: len(asked)], x)
         copies = equal(vector, 0) if open_ended else constant([size == 0 for size in asked])
