@@ -14,6 +14,7 @@ from onnx import numpy_helper
 from support.graphs import assert_close, interpret
 from support.onnx_models import assert_typed_as, imported, on_litert
 
+import lowerpy
 from lowerpy import Unsupported
 
 # The operator tests of other releases differ, and so would the list.
@@ -89,3 +90,13 @@ def test_operator_tests_pass_or_are_listed_as_refused(share):
 def test_list_of_refusals_names_only_real_tests():
     assert len(cases()) > 1200
     assert REFUSALS.keys() <= cases().keys()
+
+
+def test_fully_masked_attention_rows_are_zero_without_xnnpack():
+    # LiteRT's own ADD makes an infinite sum of masks finite.
+    tests = [test for name, test in cases().items() if name.startswith("attention") and "masked" in name]
+    assert tests
+    for test in tests:
+        inputs, expected = test.data_sets[0]
+        found = lowerpy.run(imported(test.model), inputs, runtime="litert-builtin")
+        assert_close(found.values(), expected, 4e-3)

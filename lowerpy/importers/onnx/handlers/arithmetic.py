@@ -6,7 +6,7 @@ from lowerpy.errors import Unsupported
 from lowerpy.importers.onnx.common import as_index, at_least, equal, in_float32, known, less, unequal
 from lowerpy.importers.onnx.registry import choice, handles
 from lowerpy.importers.onnx.tensors import element_type
-from lowerpy.ir import Op, Value, build, constant, ops
+from lowerpy.ir import Node, Op, Value, build, constant, ops
 
 _abs, _exp, _log, _sqrt = ops.EltwiseAbs(), ops.EltwiseExp(), ops.EltwiseLog(), ops.EltwiseSqrt()
 _xor, _shift_right = ops.EltwiseBitXor(), ops.EltwiseRightShift()
@@ -19,7 +19,6 @@ _SAME_MEANING: dict[str, Op] = {
     "Ceil": ops.EltwiseCeil(),
     "Cos": ops.EltwiseCos(),
     "Div": ops.EltwiseDiv(),
-    "Equal": ops.EltwiseEqual(),
     "Erf": ops.EltwiseErf(),
     "Exp": _exp,
     "Floor": ops.EltwiseFloor(),
@@ -52,6 +51,26 @@ def _apply(*inputs: Value, op: Op) -> Value:
 
 for _name, _op in _SAME_MEANING.items():
     handles(_name, op=_op)(_apply)
+
+
+@handles("Equal")
+def equal_to(a: Value, b: Value) -> Value:
+    """`Attention` finds its fully masked rows as max(sum of masks) == -inf.
+
+    Without XNNPACK, LiteRT's ADD makes -inf finite, so the masks themselves are tested as well.
+    """
+    result = ops.EltwiseEqual()(a, b)
+    match a.node:
+        case Node(ops.Reduce(ops.ReduceFunc.MAX) as row_max, (total,)) if build.scalar(b) == -np.inf:
+            if len(masks := _summands(total)) > 1:
+                return ops.EltwiseOr()(result, ops.EltwiseEqual()(row_max(ops.Elementwise("min")(*masks)), b))
+    return result
+
+
+def _summands(x: Value, depth: int = 4) -> list[Value]:
+    if x.node and depth and x.op == ops.EltwiseAdd():
+        return [term for part in x.node.inputs for term in _summands(part, depth - 1)]
+    return [x]
 
 
 @handles("Sum", op=ops.Elementwise("add"))
