@@ -10,6 +10,7 @@ an environment of its own, so its outputs are kept in the cache folder.
 import argparse
 import json
 import multiprocessing
+import os
 import shutil
 import statistics
 import subprocess
@@ -30,7 +31,9 @@ LOADS = 3
 
 def onnx2tf_command(program, model, inputs):
     """The command that pins the inputs' shapes, keeps their layout, and writes into the folder `out`."""
-    command = [program, "-i", str(model), "-o", "out", "-tb", "flatbuffer_direct", "-coion"]
+    # It calls onnxsim from its own environment, and goes on without simplifying if that is not found.
+    path = f"PATH={Path(shutil.which(program) or program).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["env", path, program, "-i", str(model), "-o", "out", "-tb", "flatbuffer_direct", "-coion"]
     if shapes := [f"{x['name']}:{','.join(map(str, shape))}" for x in inputs if (shape := x["concrete_shape"])]:
         command += ["-ois", *shapes]
     if kept := [x["name"] for x in inputs if len(x["concrete_shape"]) > 2]:

@@ -192,7 +192,7 @@ def ceil_divide(size: Size, divisor: int) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def may_equal(a: Size, b: Size) -> bool:

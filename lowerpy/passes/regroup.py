@@ -190,7 +190,7 @@ def _filter_of(node: Node) -> _Filter | None:
     if not (isinstance(node.op, ops.Conv2D) and _is_narrow(node)):
         return None
     x, w, _ = node.inputs
-    has_rows = x.type.with_shape(x.shape[1:]).is_static and node.output.shape[2] >= 2 * LANES
+    has_rows = x.type.with_shape(x.shape[1:]).is_static and build.static_size(node.output, 2) >= 2 * LANES
     return _Filter(w.data.tobytes(), w.static_shape, node.op.stride[1]) if has_rows else None
 
 
@@ -228,7 +228,8 @@ def _widening(model: Model) -> Rule:
         """A convolution with few outputs  ->  one that gives the outputs of several pixels as its channels."""
         if (found := _filter_of(node)) not in widened:
             return None
-        (pixels, weights), (*leading, width, outputs) = widened[found], node.output.shape
+        (pixels, weights), (*leading, _, outputs) = widened[found], node.output.shape
+        width = build.static_size(node.output, 2)
         above_and_below, (left, right) = op.pads(x.shape[1:3], w.shape[1:3])
         extra = -width % pixels
         padding = above_and_below, (left, right + extra * op.stride[1])
