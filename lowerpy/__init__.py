@@ -11,10 +11,33 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Spares importing `typing`.
 if TYPE_CHECKING:
-    from lowerpy.importers import load
-    from lowerpy.ir import DType, Graph, Model, Quantization, TensorType, Value, build, constant, ops
-    from lowerpy.passes.rules import rule
-    from lowerpy.tools.convert import convert, save
+    from lowerpy.importers import load as load
+    from lowerpy.importers.onnx import handles as handles
+    from lowerpy.ir import (
+        Activation as Activation,
+        DType as DType,
+        Graph as Graph,
+        Model as Model,
+        Node as Node,
+        Quantization as Quantization,
+        TensorType as TensorType,
+        Value as Value,
+        build as build,
+        constant as constant,
+        edit as edit,
+        ops as ops,
+    )
+    from lowerpy.ir.networkx_view import to_networkx as to_networkx
+    from lowerpy.passes.rules import rule as rule
+    from lowerpy.tools.compile import compile as compile
+    from lowerpy.tools.convert import convert as convert, save as save
+    from lowerpy.tools.diff import diff as diff
+    from lowerpy.tools.dump import dump as dump
+    from lowerpy.tools.inspect import inspect as inspect
+    from lowerpy.tools.migrate import migrate as migrate
+    from lowerpy.tools.run import run as run
+    from lowerpy.tools.script import apply as apply
+    from lowerpy.tools.verify import verify as verify
 
 _HOMES = {
     "importers": "load",

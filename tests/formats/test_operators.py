@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, assume, given, settings, strategies as st
 from support.flat import operators, run_file, written
 from support.graphs import assert_close, f32, interpret, model_of, random_inputs, tensor, weights
 from support.op_cases import CASES, cases_of

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from support.graphs import assert_close, interpret, model_of, on_runtime
 from support.op_cases import CASES, cases_of, concrete_ops
 
