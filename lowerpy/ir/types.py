@@ -106,19 +106,22 @@ class Quantization:
 
     def spread(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
         """The scales and zero points, shaped to broadcast against a tensor."""
+        return self._spread(self.scale, shape), self._spread(self.zero_point, shape)
 
-        def spread(values: Array) -> Array:
-            if self.per_tensor:
-                return values.reshape(())
-            if self.block:
-                return values.take(np.arange(shape[self.axis]) // self.block, self.axis)
-            return values.reshape(-1, *[1] * (len(shape) - self.axis - 1))
-
-        return spread(self.scale), spread(self.zero_point)
+    def _spread(self, values: Array, shape: tuple[int, ...]) -> Array:
+        if self.per_tensor:
+            return values.reshape(())
+        if self.block:
+            return values.take(np.arange(shape[self.axis]) // self.block, self.axis)
+        return values.reshape(-1, *[1] * (len(shape) - self.axis - 1))
 
     def dequantize(self, stored: Array) -> Array:
-        scale, zero_point = self.spread(stored.shape)
-        return np.asarray((stored.astype(np.float32) - zero_point.astype(np.float32)) * scale)
+        # In place, since scales in blocks spread to the whole size of the weights.
+        real = np.array(stored, np.float32)
+        if self.zero_point.any():
+            real -= self._spread(self.zero_point.astype(np.float32), stored.shape)
+        real *= self._spread(self.scale, stored.shape)
+        return real
 
     def quantize(self, real: Array, dtype: DType) -> Array:
         scale, zero_point = self.spread(real.shape)

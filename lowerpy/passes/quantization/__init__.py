@@ -14,7 +14,7 @@ def _pass(name: str, description: str, run: Callable[[Graph, Context], Counter[s
     step = Pass.per_graph(name, description, run)
 
     def run_unless_chosen(model: Model, context: Context) -> Counter[str]:
-        return Counter() if model.format in ("tflite", "circle") else step.run(model, context)
+        return Counter() if model.is_flatbuffer else step.run(model, context)
 
     return step._replace(run=run_unless_chosen)
 

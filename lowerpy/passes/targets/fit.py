@@ -159,7 +159,8 @@ def _interface_faults(model: Model, target: Target) -> Iterator[str]:
                 f"{end} has rank {value.rank}, and {target.name} needs a rank of at most {target.rank}"
             )
         if ANY not in target.interface and label(value) not in target.interface:
-            yield f"{end} is {value.dtype.name.lower()}, which {target.name}'s API does not take"
+            kind = "quantized " * bool(value.quant) + value.dtype.name.lower()
+            yield f"{end} is {kind}, which {target.name}'s API does not take"
 
 
 PASS = Pass("fit-target", "rewrite what the target lacks into what it has", fit, optional=False)

@@ -110,7 +110,6 @@ NAMED_PADDING = Limit(
     lambda node: isinstance(_op(node).padding, str),
     (spatial.name_padding, spatial.pad_explicitly, spatial.crop_transposed_conv),
 )
-NO_ACTIVATION = Limit("no fused activation", lambda node: not _op(node).activation, (general.unfuse_activation,))
 
 # Quantization.
 ONE_SCALE = Limit("one scale throughout", _has_one_scale, (quantized.match_scales,))

@@ -9,10 +9,19 @@ _OVERWRITING = (
     *(ops.EltwiseAdd, ops.EltwiseSub, ops.EltwiseMul, ops.EltwiseDiv),
     *(ops.TensorSoftmax, ops.TensorUpdateSlice),
 )
+WHY_ZEROS = "LiteRT ignores per-channel scales in BATCH_MATMUL and gives zeros"
+
+
+def gives_zeros(node: Node) -> bool:
+    is_integer_product = isinstance(node.op, ops.MatMul) and node.output.quant is not None
+    return is_integer_product and any(x.quant and not x.quant.per_tensor for x in node.operands)
 
 
 def work_around(model: Model, context: Context) -> None:
-    if model.format in ("tflite", "circle") and not context.optimize:
+    if context.target.name == "litert":
+        # Only a source's own operator can be of this form, and it fails in the source just the same.
+        context.will_not_run += [f"{node}: {WHY_ZEROS}" for node in model.all_nodes() if gives_zeros(node)]
+    if model.is_flatbuffer and not context.optimize:
         return
     for graph in model.all_graphs():
         if graph not in model.graphs and "index" not in graph.extra:

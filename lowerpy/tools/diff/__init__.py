@@ -55,7 +55,7 @@ def diff(
 
 def _in_format_of(other: Model, model: Model, target: str | None, stack: ExitStack) -> Model:
     """An ONNX model that cannot be converted is compared as it is."""
-    if model.format == "onnx" and other.format in ("tflite", "circle"):
+    if model.format == "onnx" and other.is_flatbuffer:
         import tempfile
 
         folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))

@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 import numpy as np
 
 from lowerpy.errors import LowerpyError, Unsupported
-from lowerpy.ir import Array, Node, Value, ops
+from lowerpy.ir import Array, Value
 from lowerpy.ir.interpreter import Interpreter, TooLarge, keeping
+from lowerpy.passes.targets.litert_faults import WHY_ZEROS, gives_zeros
 from lowerpy.tools import runtimes
 from lowerpy.tools.run import Call, Result, Runner, run_on_samples
 from lowerpy.tools.verify import rounding
@@ -93,8 +94,8 @@ class Comparison:
         reason = ""
         if graph and runner.runtime == "onert":
             reason = "onert has no signatures"
-        elif runner.runtime.startswith("litert") and any(map(_has_scales_per_column, runner.model.all_nodes())):
-            reason = "LiteRT ignores per-channel scales in BATCH_MATMUL and gives zeros"
+        elif runner.runtime.startswith("litert") and any(map(gives_zeros, runner.model.all_nodes())):
+            reason = WHY_ZEROS
         if reason:
             self.report.notes.append(f"{self.entry.key or 'a model'} ran in the interpreter, as {reason}")
         return runner._replace(runtime="numpy") if reason else runner
@@ -102,7 +103,7 @@ class Comparison:
     @staticmethod
     def _runtimes_for(runner: Runner) -> list[str]:
         """Its own, and then those that may stand in for it."""
-        is_flat = runner.model.format in ("tflite", "circle") and runtimes.is_installed("litert")
+        is_flat = runner.model.is_flatbuffer and runtimes.is_installed("litert")
         return list(dict.fromkeys([runner.runtime, "numpy", *["litert"] * is_flat]))
 
     def _run_converted(self, calls: Sequence[Call]) -> list[Result]:
@@ -227,8 +228,3 @@ class Comparison:
         elif self.source.runtime not in ("numpy", "onert"):
             return self._check_layers(self.source, calls, fed)
         return check
-
-
-def _has_scales_per_column(node: Node) -> bool:
-    is_integer_product = isinstance(node.op, ops.MatMul) and node.output.quant is not None
-    return is_integer_product and any(x.quant and not x.quant.per_tensor for x in node.operands)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support.flat import File
 from support.graphs import (
     assert_close,
     f32,
@@ -193,6 +194,22 @@ def test_a_sources_own_operator_stays_for_generic(tmp_path):
     assert op_names(source) == "Conv2D"
     for model, expected in ((source, 1), (model_of([x], [ops.Conv2D()(x, weights(4, 1, 1, 2))]), 4)):
         assert lowerpy.convert(model, tmp_path / "a.circle", target="generic").operators == expected
+
+
+def test_a_source_that_litert_turns_to_zeros_is_announced(tmp_path):
+    file = File()
+    graph = file.subgraph()
+    x = graph.input([2, 3], "INT16", quant=(0.01, 0))
+    w = graph.constant([[1, 2], [3, 4], [5, 6]], np.int8, quant=([0.5, 0.25], 0))
+    graph.table.tensors[w].quantization.quantizedDimension = 1
+    y = graph.output([2, 2], "INT16", quant=(0.01, 0))
+    graph.operator("BATCH_MATMUL", [x, w], [y], "BatchMatMulOptions", code_version=3)
+    (source := tmp_path / "a.tflite").write_bytes(file.to_bytes())
+    inputs = [np.full((2, 3), 100, np.int16)]
+    assert [y.tolist() for y in lowerpy.run(source, inputs).values()] == [[[450, 300]] * 2]
+    assert not any(y.any() for y in lowerpy.run(source, inputs, runtime="litert-builtin").values())
+    (reason,) = lowerpy.convert(source, tmp_path / "b.tflite").will_not_run
+    assert "gives zeros" in reason
 
 
 @pytest.mark.parametrize(("suffix", "is_kept"), [("circle", True), ("tflite", False)])
