@@ -13,7 +13,7 @@ from lowerpy.ir import DType, Model, Value, edit, ops
 from lowerpy.passes import pipeline
 from lowerpy.passes.manager import Context, PassRecord, run_passes
 from lowerpy.passes.targets import fit, native
-from lowerpy.tools.convert import Shapes, as_model, collector_paused
+from lowerpy.tools.convert import Shapes, as_model, young_collections_only
 
 
 class Compilation(NamedTuple):
@@ -52,7 +52,7 @@ def compile(
     started = time.perf_counter()
     destination, generator = Path(destination), _backend(backend, acl_device)
     context = Context(native.target(backend), input_shapes=input_shapes, channels_last=channels_last)
-    with collector_paused():
+    with young_collections_only():
         model = as_model(source, input_shapes)
         _keep_one_entry(model, signature)
         edit.require_imported(model)

@@ -41,15 +41,17 @@ class Conversion(NamedTuple):
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """A graph is many small objects that all stay alive; scanning them again and again is not linear."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def young_collections_only() -> Iterator[None]:
+    """Look for garbage only among new objects, which frees what inference and rules build and drop.
+
+    A graph is many small objects that stay alive, and scanning them again and again is not linear.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(2000, 2**30, 2**30)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 def as_model(source: Model | PathLike, input_shapes: Shapes | None = None, *, lenient: bool = False) -> Model:
@@ -102,7 +104,7 @@ def convert(
     context = Context(
         chosen, format=format, optimize=optimize, input_shapes=input_shapes, channels_last=channels_last
     )
-    with collector_paused():
+    with young_collections_only():
         model = (
             _part(source, inputs, outputs, input_shapes) if inputs or outputs else as_model(source, input_shapes)
         )

@@ -15,7 +15,7 @@ from lowerpy.ir.interpreter import Interpreter, byte_count, keeping, require_roo
 from lowerpy.passes import targets
 from lowerpy.passes.manager import Context
 from lowerpy.passes.shapes import infer_shapes, retype
-from lowerpy.tools.convert import Shapes, collector_paused, convert
+from lowerpy.tools.convert import Shapes, convert, young_collections_only
 from lowerpy.tools.samples import Inputs, Sampler, by_position, checked, guessed_shapes
 
 # The formats that each runtime reads, the one to convert to first.
@@ -168,7 +168,7 @@ def run(
     needs_graph = seed is not None or tensors or input_shapes or signature
     if runtime == "onnxruntime" and inputs is not None and not needs_graph and not isinstance(model, Model):
         return _run_unimported(Path(model), inputs)
-    with collector_paused():
+    with young_collections_only():
         runner = open_model(model, runtime).resized(input_shapes or {})
         index = _entry_point(runner.model, signature)
         graph = runner.model.graphs[index]

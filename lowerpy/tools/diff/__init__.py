@@ -12,7 +12,7 @@ from lowerpy.files import PathLike
 from lowerpy.importers import load
 from lowerpy.ir import Graph, Model, Node, TensorType, Value, ops
 from lowerpy.ir.networkx_view import plain
-from lowerpy.tools.convert import Shapes, collector_paused, convert
+from lowerpy.tools.convert import Shapes, convert, young_collections_only
 from lowerpy.tools.diff.interface import Ends, inputs_of, interface_changes, outputs_of, paired
 from lowerpy.tools.diff.matching import Matching, is_leaf
 from lowerpy.tools.diff.tensors import data_change, type_change
@@ -44,7 +44,7 @@ def diff(
     converted to the other's format, for `target`, since the formats spell the same layers differently.
     tolerance: how far an element of a float weight may differ.
     """
-    with collector_paused(), ExitStack() as stack:
+    with young_collections_only(), ExitStack() as stack:
         a, b = (model_at(source, stage or "imported", target, input_shapes) for source in (first, second))
         if stage is None:
             a, b = _in_format_of(b, a, target, stack), _in_format_of(a, b, target, stack)

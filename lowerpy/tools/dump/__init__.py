@@ -9,7 +9,7 @@ from lowerpy.errors import InvalidInput
 from lowerpy.files import PathLike, replacing
 from lowerpy.ir import Model
 from lowerpy.passes.manager import PassRecord
-from lowerpy.tools.convert import Shapes, collector_paused
+from lowerpy.tools.convert import Shapes, young_collections_only
 from lowerpy.tools.dump import formats
 from lowerpy.tools.script import Stage, model_at
 
@@ -44,7 +44,7 @@ def dump(
         title = Path(source).name
         if path and os.path.exists(path) and os.path.exists(source) and path.samefile(source):
             raise InvalidInput(f"{path} is the source; choose another destination")
-    with collector_paused():
+    with young_collections_only():
         content = write(model_at(source, stage, target, input_shapes), title)
     if path:
         _write(path, content)

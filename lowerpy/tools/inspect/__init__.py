@@ -14,7 +14,7 @@ from lowerpy.importers import model_file
 from lowerpy.ir import DType, Graph, Model, TensorType, Value
 from lowerpy.ir.networkx_view import Fields, graph_names, type_fields
 from lowerpy.passes import shapes
-from lowerpy.tools.convert import Shapes, collector_paused
+from lowerpy.tools.convert import Shapes, young_collections_only
 from lowerpy.tools.inspect import costs
 from lowerpy.tools.script import advance, context_for, model_at
 
@@ -51,7 +51,7 @@ class Summary(NamedTuple):
 def inspect(source: Model | PathLike, *, target: str | None = None, input_shapes: Shapes | None = None) -> Summary:
     """Describe a file or a model, even one that cannot be converted. `target` is "onert" by default."""
     context = context_for(target, input_shapes)
-    with collector_paused():
+    with young_collections_only():
         model = model_at(source, "imported", target, input_shapes)
         main = model.main
         constants = [value for graph in model.all_graphs() for value in graph.values() if value.is_constant]

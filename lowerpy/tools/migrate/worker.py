@@ -15,7 +15,7 @@ from lowerpy.importers import load
 from lowerpy.ir import Model
 from lowerpy.ir.verifier import verify as verify_ir
 from lowerpy.passes.rules import rules_in
-from lowerpy.tools.convert import collector_paused, convert
+from lowerpy.tools.convert import convert, young_collections_only
 from lowerpy.tools.script import apply
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def convert_one(
 ) -> Any:
     hooks = _script_at(script) if script else None
     settings |= hooks.options(name) if hooks else {}
-    with collector_paused():
+    with young_collections_only():
         shapes = None if settings.get("inputs") else settings.get("input_shapes")
         model = load(source, shapes, lenient=bool(hooks))
         interface = _interface(model)

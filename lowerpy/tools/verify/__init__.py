@@ -4,7 +4,7 @@ from lowerpy.errors import within
 from lowerpy.files import PathLike
 from lowerpy.ir import Model, edit
 from lowerpy.tools import runtimes
-from lowerpy.tools.convert import Shapes, collector_paused
+from lowerpy.tools.convert import Shapes, young_collections_only
 from lowerpy.tools.run import Runner, open_model
 from lowerpy.tools.samples import Inputs, by_position, checked
 from lowerpy.tools.verify.comparison import Comparison
@@ -40,7 +40,7 @@ def verify(
     The result is false if the models differ. If they cannot be compared, a `LowerpyError` says why.
     """
     report = Verification()
-    with collector_paused():
+    with young_collections_only():
         first, second = _opened(source, report), _opened(converted, report, runtime)
         if not runtime and second.runtime == "onert" and target not in (None, "onert"):
             second = second._replace(runtime="numpy")
