@@ -198,7 +198,7 @@ def _constant_like(old: Value, data: ArrayLike) -> Value:
     if not old.type.shape_may_equal(array.shape):
         raise InvalidInput(f"{old} cannot take data of shape {list(array.shape)}")
     if quant and array.dtype.kind == "f":
-        stored = quant.quantize(array, old.dtype)
+        stored = quant.quantize(np.nan_to_num(array), old.dtype)
         if not (np.abs(quant.dequantize(stored) - array) <= quant.spread(array.shape)[0]).all():
             raise InvalidInput(f"the data is outside the range that the scales of {old} cover")
         array = stored

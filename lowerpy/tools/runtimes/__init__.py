@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lowerpy.errors import LowerpyError, Unsupported
+from lowerpy.files import map_file
+from lowerpy.ir import DType
 from lowerpy.tools.runtimes import worker
 from lowerpy.tools.runtimes.worker import MODULES, Answer, Call
 
@@ -21,6 +23,12 @@ __all__ = ["Call", "RuntimeFailed", "call", "is_installed"]
 # By process as well as by runtime, since a fork must not share its parent's pipes.
 _workers: dict[tuple[int, str], subprocess.Popen[bytes]] = {}
 _lock = threading.Lock()
+
+# The third input of each is the zero point of its data, or a scale where the data is always uint8.
+_INTEGER_PRODUCTS = {
+    *("QLinearConv", "QLinearMatMul", "QGemm", "QAttention"),
+    *("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"),
+}
 
 
 class RuntimeFailed(LowerpyError):
@@ -39,9 +47,10 @@ def call(runtime: str, path: Path, calls: Sequence[Call], inner: Sequence[str] =
     """
     if not is_installed(runtime):
         raise Unsupported(f"{runtime} is not installed; `pip install 'lowerpy[verify]'` brings it")
+    options = [_multiplies_uint8(path)] if runtime == "onnxruntime" else []
     with tempfile.TemporaryDirectory(prefix="lowerpy-") as name:
         folder = Path(name)
-        (folder / "job").write_bytes(pickle.dumps((os.path.abspath(path), calls, inner)))
+        (folder / "job").write_bytes(pickle.dumps((os.path.abspath(path), calls, inner, *options)))
         (folder / "log").touch()
         if code := _ask(runtime, folder):
             lines = (folder / "log").read_text(errors="replace").splitlines()
@@ -53,6 +62,18 @@ def call(runtime: str, path: Path, calls: Sequence[Call], inner: Sequence[str] =
         with open(folder / "answers", "rb") as file:
             answers: list[Answer] = pickle.load(file)
     return answers
+
+
+def _multiplies_uint8(path: Path) -> bool:
+    """On x86 without VNNI, onnxruntime's products of uint8 and int8 overflow. Its cure fails on int8 data."""
+    from lowerpy.importers.onnx.proto import GraphProto, ModelProto
+    from lowerpy.importers.onnx.tensors import element_type
+
+    graph = ModelProto.decode(map_file(path)).graph or GraphProto()
+    products = [node for node in graph.node if node.op_type in _INTEGER_PRODUCTS]
+    names = {name for node in products for name in node.input[2:3]}
+    zero_points = (tensor for tensor in graph.initializer if tensor.name in names)
+    return bool(products) and not any(element_type(zero.data_type) is DType.INT8 for zero in zero_points)
 
 
 def _ask(runtime: str, folder: Path) -> int:

@@ -82,10 +82,16 @@ def _onert(onert: Any, path: str, calls: Sequence[Call], inner: Sequence[str]) -
         yield [("", np.array(session.get_output(index))) for index in range(session.output_size())], {}
 
 
-def _onnxruntime(onnxruntime: Any, path: str, calls: Sequence[Call], inner: Sequence[str]) -> Iterator[Answer]:
+def _onnxruntime(
+    onnxruntime: Any, path: str, calls: Sequence[Call], inner: Sequence[str], may_overflow: bool
+) -> Iterator[Answer]:
     options = onnxruntime.SessionOptions()
     # Its optimisers swap in kernels that compute something slightly different from what the file says.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if may_overflow:  # The cure is itself an optimiser, which makes the weights uint8.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.intra_op_num_threads = 1
     folder = os.path.dirname(path)
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)

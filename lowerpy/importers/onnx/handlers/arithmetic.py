@@ -156,7 +156,9 @@ def log1p_of_small(x: Value) -> Value:
 @handles("Log1p")
 @in_float32
 def log1p(x: Value) -> Value:
-    return build.select(less(_abs(x), 0.5), log1p_of_small(x), _log(x + 1))
+    # Without AVX-512, XNNPACK's logarithm of infinity or NaN is a finite number.
+    large = build.select(less(x, np.inf), _log(x + 1), x)
+    return build.select(less(_abs(x), 0.5), log1p_of_small(x), large)
 
 
 @handles("Tan")
