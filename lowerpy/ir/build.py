@@ -52,11 +52,32 @@ def _size(size: Size, sources: Sequence[Value]) -> Value:
         if quotient != 0:
             return _sum_of_product(_size(length, sources), quotient, rest, sources)
     for symbol in size.leading:
-        if symbol.recipe[:1] in (("//",), ("+",)):
-            operands = [_size(operand, sources) for operand in symbol.recipe[1:]]
-            value = maximum(operands[0], 0) if len(operands) == 1 else operands[0] // operands[1]
+        if symbol.recipe:
+            value = _derived_size(symbol.recipe, sources)
             return _sum_of_product(value, *dims.long_divide(size, Dim({(symbol,): 1})), sources)
+    for length, _, _ in axes:
+        # An axis of 4n + 1 tells n.
+        core, factor = Dim({length.leading: 1}), length.terms[length.leading]
+        quotient, rest = dims.long_divide(size, core)
+        if quotient != 0 and isinstance(offset := length - core * factor, int):
+            return _sum_of_product((_size(length, sources) - offset) // factor, quotient, rest, sources)
     raise NotKnown(f"the dynamic size {size} cannot be computed here; pin it with --input-shape")
+
+
+def _derived_size(recipe: tuple[Any, ...], sources: Sequence[Value]) -> Value:
+    kind, *operands = recipe
+    if kind == "broadcast":
+        lengths = dict.fromkeys(n for x in sources for n in x.type.shape or ())
+        at_hand = [n for n in lengths if dims.broadcast_members(n) <= operands[0]]
+        others = operands[0].difference(*map(dims.broadcast_members, at_hand))
+        # A set has no order of its own, and the same model has to give the same file.
+        operands = at_hand + sorted(others, key=dims.sort_key)
+    value, *rest = (_size(operand, sources) for operand in operands)
+    if kind == "broadcast":
+        for other in rest:
+            value = value + cast(ops.EltwiseEqual()(value, ints(1)), DType.INT32) * (other - 1)
+        return value
+    return value // rest[0] if kind == "//" else maximum(value, 0)
 
 
 def _sum_of_product(value: Value, factor: Size, rest: Size, sources: Sequence[Value]) -> Value:
@@ -114,7 +135,11 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 def broadcast(x: Value, shape: Iterable[Size], *sources: Value) -> Value:
     shape = tuple(shape)
-    return x if shape == x.type.shape else ops.TensorBroadcast()(x, sizes(shape, x, *sources))
+    if shape == x.type.shape:
+        return x
+    y = ops.TensorBroadcast()(x, sizes(shape, x, *sources))
+    y.type = y.type.with_shape(shape)  # Inference cannot follow every computed size back to its symbol.
+    return y
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:

@@ -169,6 +169,11 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
     return whole + _derived("//", reduced, divisor // common)
 
 
+def sort_key(size: Size) -> list[tuple[Monomial, int]]:
+    """An order among sizes that is the same in every run. It says nothing of which is larger."""
+    return sorted(_terms(size).items())
+
+
 def is_nonnegative(size: Size) -> bool:
     """Whether `size` is provably at least 0."""
     return all(factor >= 0 for factor in _terms(size).values())
@@ -220,12 +225,15 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(reversed(result))
 
 
+def broadcast_members(size: Size) -> frozenset[Size]:
+    """The sizes that this one is the broadcast of, or else just itself."""
+    recipe = size.symbol.recipe if isinstance(size, Dim) and size.symbol else ()
+    return frozenset(recipe[1] if recipe[:1] == ("broadcast",) else [size])
+
+
 def _widest(sizes: set[Size]) -> Size:
     """Any of several unknown sizes may be 1, so their broadcast is an unknown of its own."""
     if len(sizes) <= 1:
         return next(iter(sizes), 1)
-    members: set[Size] = set()
-    for size in sizes:
-        recipe = size.symbol.recipe if isinstance(size, Dim) and size.symbol else ()
-        members |= recipe[1] if recipe[:1] == ("broadcast",) else {size}
-    return _derived("broadcast", frozenset(members)) if len(members) <= MAX_FACTORS else unknown()
+    members = frozenset[Size]().union(*map(broadcast_members, sizes))
+    return _derived("broadcast", members) if len(members) <= MAX_FACTORS else unknown()

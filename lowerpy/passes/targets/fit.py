@@ -17,6 +17,8 @@ from lowerpy.passes.targets.target import ANY, EARLY_SHAPES, FIXED_SHAPES, Targe
 NODES_NAMED = 8
 # What the legacy passes and the reader make of some operators; the writer puts them together again.
 _LOWERED = (ops.TensorReduce, ops.TensorSqueeze, ops.TensorReinterpret)
+# They may find nothing, and any shape that is learnt during the run may then be empty.
+_SELECTING = (ops.TensorNonZero, ops.NonMaxSuppression)
 _ONLY_IN_CIRCLE = (ops.InstanceNorm, ops.RMSNorm, ops.RoPE)
 
 
@@ -50,6 +52,9 @@ class Fitter:
             Timing.LATE: target.without(FIXED_SHAPES, EARLY_SHAPES),
         }
         self.given = set(model.all_nodes())
+        self.selects = any(isinstance(node.op, _SELECTING) for node in self.given)
+        if self.selects:
+            self.targets[Timing.LATE].limits += target.empty_limits
         self.fired: Counter[str] = Counter()
         self.notes = Findings()
         self.misfits: dict[Node, Target] = {}
@@ -87,6 +92,10 @@ class Fitter:
         if isinstance(node.op, ops.Opaque) and node.op.custom:
             return True
         return target.fallback is not None and not target.kernels(node) and self.fits(node, target.fallback)
+
+    def guarded(self, node: Node) -> list[Node]:
+        is_at_risk = self.selects and node not in self.misfits and self.timings.of(node.operands) is Timing.LATE
+        return self.targets[Timing.LATE].guard_empty(node) if is_at_risk else [node]
 
     def first(self, rules: Iterable[Rule], node: Node, target: Target) -> list[Value]:
         """What the first rule that applies makes of the node."""
@@ -140,6 +149,8 @@ def fit(model: Model, context: Context) -> Counter[str]:
         )
     context.notes += fitter.notes.lines()
     context.will_not_run += [*faults, *announced.lines()]
+    for graph in model.all_graphs():
+        graph.nodes = [new for node in graph.nodes for new in fitter.guarded(node)]
     target.finish(model, context)
     return fitter.fired
 

@@ -16,5 +16,10 @@ KERNELS = [
 ]
 
 TARGET = Target(
-    "generic", KERNELS, *litert.TARGET.limits, keeps=lambda node, format: True, finish=litert.TARGET.finish
+    "generic",
+    KERNELS,
+    *litert.TARGET.limits,
+    keeps=lambda node, format: True,
+    empty_limits=litert.TARGET.empty_limits,
+    finish=litert.TARGET.finish,
 )

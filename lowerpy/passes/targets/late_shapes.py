@@ -1,6 +1,6 @@
 """Shapes that only a run can tell, even once the inputs' shapes are set."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -70,6 +70,20 @@ class Timings:
 def nodes_since(new: Iterable[Value | None], old: Iterable[Value]) -> list[Node]:
     """The nodes that make some values from others."""
     return nodes_behind(new, {x.node for x in old if x.node})
+
+
+def reading(node: Node, inputs: Sequence[Value | None]) -> list[Node]:
+    """The node on inputs that are made from its old ones, after the nodes that make them."""
+    before = nodes_since(inputs, node.operands)
+    node.inputs = tuple(inputs)
+    return [*before, node]
+
+
+def giving(node: Node, result: Value) -> list[Node]:
+    """The nodes that make `result` from the node's inputs. The node itself becomes the last of them."""
+    *before, last = nodes_since([result], node.operands)
+    node.op, node.inputs = last.op, last.inputs
+    return [*before, node]
 
 
 def late_copy(x: Value, disguise: Callable[[Value], Value] = lambda shape: shape) -> tuple[Value, list[Node]]:

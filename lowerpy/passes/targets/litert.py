@@ -5,6 +5,7 @@ from typing import Any
 from lowerpy.ir import DType, Node, ops
 from lowerpy.passes.targets import limits, litert_faults
 from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, UNDILATED, WEIGHTS
+from lowerpy.passes.targets.rewrites import moving
 from lowerpy.passes.targets.target import Limit, Target, runs
 
 QUANTIZED = "qi8 qu8 qi16"
@@ -31,6 +32,11 @@ def _has_nibble_weights(node: Any) -> bool:
 
 
 _NIBBLES = Limit("symmetric constant weights of even width, by channel or in blocks of 32", _has_nibble_weights)
+_NO_EMPTY_UNSTACK = Limit(
+    "a tensor that cannot be empty",
+    lambda node: not isinstance(node.op, ops.TensorUnstack) or node.inputs[0].type.is_static,
+    (moving.unstack_by_splitting,),
+)
 
 KERNELS = [
     runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseCeil EltwiseRound EltwiseSquare ELU", "f32"),
@@ -127,6 +133,7 @@ TARGET = Target(
     KERNELS,
     *limits.COMMON,
     limits.SYMMETRIC_INT16,
+    empty_limits=(_NO_EMPTY_UNSTACK,),
     keeps=_is_made_for_it,
     finish=litert_faults.work_around,
 )

@@ -1,8 +1,9 @@
 """Ways around the faults of LiteRT that lie between operators, and that no table can describe."""
 
-from lowerpy.ir import Graph, Model, Node, Value, constant, ops
+from lowerpy.ir import DType, Graph, Model, Node, Value, build, constant, ops
 from lowerpy.passes.manager import Context
-from lowerpy.passes.targets.late_shapes import nodes_since, size_inputs_late
+from lowerpy.passes.targets.late_shapes import nodes_since, reading, size_inputs_late
+from lowerpy.passes.targets.rewrites.common import positions
 
 _ALIASING = (ops.Reshaping, ops.TensorReinterpret)
 _OVERWRITING = (
@@ -27,7 +28,8 @@ def work_around(model: Model, context: Context) -> None:
         if graph not in model.graphs and "index" not in graph.extra:
             _compute_outputs_in_the_run(graph)
         _protect_shared_memory(graph)
-        graph.nodes = [new for node in graph.nodes for new in _transpose_each_factor(node)]
+        for step in (_transpose_each_factor, _set_flat_boxes_apart):
+            graph.nodes = [new for node in graph.nodes for new in step(node)]
         for branch in (branch for node in graph.nodes if isinstance(node.op, ops.If) for branch in node.op.graphs):
             if "index" not in branch.extra:
                 size_inputs_late(branch, _disguised)
@@ -59,6 +61,22 @@ def _transpose_each_factor(node: Node) -> list[Node]:
     twin = Node(x.node.op, x.node.inputs, [x.type], x.node.origin)
     node.inputs = (x, twin.output)
     return [twin, node]
+
+
+def _set_flat_boxes_apart(node: Node) -> list[Node]:
+    """It picks a box again and again unless the box suppresses itself, which one without area does not.
+
+    Nor does any at a threshold over 1. Such boxes touch no other, so each is swapped for one that lies far away.
+    """
+    if not isinstance(node.op, ops.NonMaxSuppression) or (node.origin and "form" in node.origin.extra):
+        return [node]
+    boxes, scores, limit, overlap, least = node.inputs
+    top, left, bottom, right = ops.TensorSplit(1, 4).results(boxes)
+    has_area = ops.EltwiseGreater()(ops.EltwiseAbs()((bottom - top) * (right - left)), constant(0, boxes.dtype))
+    stays = ops.EltwiseAnd()(has_area, ops.EltwiseLessEqual()(overlap, constant(1, overlap.dtype)))
+    rows = build.unsqueeze(build.cast(positions(boxes, 0), DType.FLOAT32), [1])
+    apart = rows * [1, 0, 1, 0] + [0, -2e30, 1, -1e30]
+    return reading(node, [build.select(stays, boxes, apart), scores, limit, build.minimum(overlap, 1), least])
 
 
 def _protect_shared_memory(graph: Graph) -> None:

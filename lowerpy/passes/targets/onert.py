@@ -3,7 +3,7 @@
 from typing import Any
 
 from lowerpy.ir import Node
-from lowerpy.passes.targets import generic, limits, onert_faults
+from lowerpy.passes.targets import generic, limits, onert_empty, onert_faults
 from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, PER_TENSOR, UNDILATED, UNGROUPED, WEIGHTS
 from lowerpy.passes.targets.litert import COMPARISONS
 from lowerpy.passes.targets.rewrites import quantized, spatial
@@ -153,5 +153,7 @@ TARGET = Target(
     rank=6,
     interface=EVERY,
     fallback=generic.TARGET,
+    empty_limits=onert_empty.LIMITS,
+    guard_empty=onert_empty.guard,
     finish=onert_faults.work_around,
 )

@@ -3,8 +3,6 @@
 Each step takes a node, may change it, and returns the nodes that stand in its place.
 """
 
-from collections.abc import Sequence
-
 from lowerpy.ir import DType, Graph, Model, Node, Value, build, constant, ops
 from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.manager import Context
@@ -12,23 +10,37 @@ from lowerpy.passes.targets.late_shapes import (
     Timing,
     Timings,
     decides_shape,
+    giving,
     is_copied_late,
     late_copy,
-    nodes_since,
     overshooting_axes,
+    reading,
     size_inputs_late,
 )
 
 
 def work_around(model: Model, context: Context) -> None:
     guarded: set[Graph] = set()
+    steps = (
+        _size_branches_late,
+        _overrun_range,
+        _end_empty_slice,
+        _size_slice_late,
+        _keep_reduced_axes,
+        _isolate_bytes,
+    )
     for graph in model.all_graphs():
         if graph not in guarded:
             graph.nodes = [new for node in graph.nodes for new in _skip_idle_loop(node, guarded)]
-        for step in (_size_branches_late, _end_empty_slice, _size_slice_late, _keep_reduced_axes, _isolate_bytes):
+        for step in steps:
             graph.nodes = [new for node in graph.nodes for new in step(node)]
         graph.nodes = [new for node in graph.nodes for new in _fence_off_state(node, context)]
         _copy_what_leaves(graph)
+    for x in model.main.inputs:
+        if x.dtype is DType.UINT8 and not x.type.is_static:
+            context.notes.append(
+                f"onert's Python binding cannot resize the uint8 input {x.name!r}; see --input-shape"
+            )
     # It sizes the outputs before a run, and fails on a -1 that it could not work out by then.
     if _has_late_output(model.main):
         model.extra = {**model.extra, "plain_outputs": True}
@@ -36,13 +48,6 @@ def work_around(model: Model, context: Context) -> None:
 
 def _copy(x: Value) -> Value:
     return Node(ops.TensorReinterpret(x.quant), [x], [x.type]).output
-
-
-def _reading(node: Node, inputs: Sequence[Value | None]) -> list[Node]:
-    """The node on inputs that are made from its old ones, after the nodes that make them."""
-    before = nodes_since(inputs, node.operands)
-    node.inputs = tuple(inputs)
-    return [*before, node]
 
 
 def _skip_idle_loop(node: Node, guarded: set[Graph]) -> list[Node]:
@@ -56,7 +61,7 @@ def _skip_idle_loop(node: Node, guarded: set[Graph]) -> list[Node]:
     branch = Graph(looping, Node(node.op, looping, [y.type for y in node.outputs], node.origin).outputs)
     guarded.add(branch)
     node.op = ops.If(branch, Graph(idle, idle))
-    return _reading(node, [starts, *node.inputs])
+    return reading(node, [starts, *node.inputs])
 
 
 def _size_branches_late(node: Node) -> list[Node]:
@@ -67,6 +72,14 @@ def _size_branches_late(node: Node) -> list[Node]:
             branch.outputs[at], nodes = late_copy(y)
             branch.nodes += nodes
     return [node]
+
+
+def _overrun_range(node: Node) -> list[Node]:
+    """It fails on a range of no numbers, so the range goes one step further and loses its last."""
+    if not isinstance(node.op, ops.TensorRange) or node.output.type.is_static or node.output.dtype.is_float:
+        return [node]
+    start, limit, step = node.inputs
+    return giving(node, build.slice_axis(node.op(start, limit + step, step), 0, None, -1))
 
 
 def _end_empty_slice(node: Node) -> list[Node]:
@@ -81,7 +94,7 @@ def _end_empty_slice(node: Node) -> list[Node]:
     if any(opened):
         end = end * [1 - bit for bit in opened] + [bit * ops.ENDLESS for bit in opened]
         node.op = op.replace(end_mask=op.end_mask - sum(bit << axis for axis, bit in enumerate(opened)))
-    return _reading(node, [x, begin, end * build.cast(ops.EltwiseNot()(is_past), DType.INT32), strides])
+    return reading(node, [x, begin, end * build.cast(ops.EltwiseNot()(is_past), DType.INT32), strides])
 
 
 def _size_slice_late(node: Node) -> list[Node]:
@@ -89,7 +102,7 @@ def _size_slice_late(node: Node) -> list[Node]:
     if not (isinstance(node.op, ops.TensorStridedSlice) and decides_shape(node)):
         return [node]
     x, begin, *rest = node.inputs
-    return _reading(node, [x, late_copy(begin)[0], *rest])
+    return reading(node, [x, late_copy(begin)[0], *rest])
 
 
 def _keep_reduced_axes(node: Node) -> list[Node]:
@@ -97,7 +110,7 @@ def _keep_reduced_axes(node: Node) -> list[Node]:
     x = node.inputs[0] if isinstance(node.op, ops.Reshaping) else None
     if not (x and isinstance(x.op, ops.TensorReduce) and x.rank == 4 and x.op.axes not in ((1, 2), (3,))):
         return [node]
-    return _reading(node, [_copy(x), *node.inputs[1:]])
+    return reading(node, [_copy(x), *node.inputs[1:]])
 
 
 def _isolate_bytes(node: Node) -> list[Node]:
@@ -106,7 +119,7 @@ def _isolate_bytes(node: Node) -> list[Node]:
         return [node]
     (x,), y = node.inputs, node.output
     if x.dtype is DType.UINT8:
-        return _reading(node, [_copy(x)])
+        return reading(node, [_copy(x)])
     if y.dtype is not DType.UINT8:
         return [node]
     cast = Node(node.op, [x], [y.type], node.origin)
@@ -119,7 +132,7 @@ def _fence_off_state(node: Node, context: Context) -> list[Node]:
     if node.op.name not in ("SequenceLSTM", "LSTM") or (x := node.inputs[0]).quant:
         return [node]
     context.notes.append(f"{node}: onert would forget its state, so an idle MIRROR_PAD keeps it from loading")
-    return _reading(node, [ops.TensorMirrorPad("reflect")(x, build.ints([[0, 0]] * x.rank)), *node.inputs[1:]])
+    return reading(node, [ops.TensorMirrorPad("reflect")(x, build.ints([[0, 0]] * x.rank)), *node.inputs[1:]])
 
 
 def _copy_what_leaves(graph: Graph) -> None:
@@ -131,7 +144,7 @@ def _copy_what_leaves(graph: Graph) -> None:
 
     graph.count_uses()
     steps = (
-        _reading(node, list(map(private, node.inputs))) if isinstance(node.op, ops.If | ops.While) else [node]
+        reading(node, list(map(private, node.inputs))) if isinstance(node.op, ops.If | ops.While) else [node]
         for node in graph.nodes
     )
     graph.nodes = [node for nodes in steps for node in nodes]

@@ -98,6 +98,7 @@ class Target:
     `limits` and `rank` hold for every kernel. `interface` lists the types that inputs and outputs may have.
     `keeps` says which operators of a TFLite or circle source stay as they are, whatever the table says.
     What cannot be made to fit is refused, unless it fits `fallback`: then it is written, and announced.
+    A node whose operands may turn out empty has to meet `empty_limits` too, and then goes through `guard_empty`.
     `finish` works around the runtime's faults that lie between operators, once every node fits.
     """
 
@@ -110,10 +111,13 @@ class Target:
         interface: str = ANY,
         keeps: Callable[[Node, str], object] = lambda node, format: False,
         fallback: Target | None = None,
+        empty_limits: tuple[Limit, ...] = (),
+        guard_empty: Callable[[Node], list[Node]] = lambda node: [node],
         finish: Callable[[Model, Context], None] = lambda model, context: None,
     ) -> None:
         self.name, self.limits, self.rank, self.interface = name, limits, rank, tuple(interface.split())
         self.keeps, self.fallback, self.finish = keeps, fallback, finish
+        self.empty_limits, self.guard_empty = empty_limits, guard_empty
         self.table: dict[str, list[Kernel]] = {}
         for kernel in kernels:
             for row in kernel.names:

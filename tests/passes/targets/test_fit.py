@@ -226,3 +226,24 @@ def test_kernels_for_fixed_shapes_are_avoided_after_a_computed_one():
     model = model_of([x, begin], [ops.DepthToSpace(2)(part)])
     arrays = [random_inputs(model)[0], np.int32([1, 0, 0, 0])]
     assert_close(on_runtime("onert", model, arrays), interpret(model, arrays))
+
+
+def test_a_size_is_worked_out_from_a_multiple_of_it():
+    x = f32(None, None, 3, 4)
+    model = model_of([x], [ops.BatchToSpace((2, 2))(build.concat([x] * 4, 0), build.ints([[0, 0], [0, 0]]))])
+    arrays = random_inputs(model)
+    assert_close(on_runtime("onert", model, arrays), interpret(model, arrays))
+
+
+@pytest.mark.parametrize("sizes", [(2, 2, 2), (1, 2, 1), (1, 1, 2)])
+def test_a_product_of_rank_5_broadcasts_unrelated_dynamic_sizes(sizes):
+    a, b, c = f32(None, 3, None, 2, 4), f32(None, 3, 1, 2, 4), f32(None, 3, None, 4, 2)
+    model = model_of([a, b, c], [ops.MatMul()(a + b, c)])
+    shapes = [(sizes[0], 3, 2, 2, 4), (sizes[1], 3, 1, 2, 4), (sizes[2], 3, 2, 4, 2)]
+    arrays = [weights(*shape).data for shape in shapes]
+    assert_close(on_runtime("onert", model, arrays), interpret(model, arrays))
+
+
+def test_a_dynamic_uint8_input_is_noted():
+    x = tensor(DType.UINT8, None, 3)
+    assert "cannot resize" in fitted([x], [build.cast(x, DType.FLOAT32)], "onert")[1].notes[0]

@@ -13,6 +13,7 @@ from lowerpy.passes.targets.rewrites import (
     moving,
     quantized,
     ranks,
+    sorting,
     spatial,
     types,
 )
@@ -72,6 +73,7 @@ REPLACING = (
     *rules_in(vars(arithmetic)),
     *rules_in(vars(indexing)),
     *rules_in(vars(fourier)),
+    sorting.sort_in_a_loop,
     detection.suppress_in_a_loop,
     moving.stack_by_concatenating,
     moving.split_by_slicing,

@@ -1,9 +1,9 @@
 """Building blocks that serve fixed and dynamic shapes alike: what is constant gets folded afterwards."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from lowerpy.ir import DType, Node, Quantization, Size, Value, build, constant, ops
+from lowerpy.ir import DType, Graph, Node, Quantization, Size, Value, build, constant, ops
 from lowerpy.ir.build import ints
 
 Note: TypeAlias = Callable[[Node, str], None]
@@ -36,6 +36,12 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 
 def filled(shape: Iterable[Size], number: float, dtype: DType, *sources: Value) -> Value:
     return ops.TensorFill()(build.sizes(shape, *sources), constant(number, dtype))
+
+
+def loop(goes_on: Callable[..., Value], step: Callable[..., list[Value]], state: Sequence[Value]) -> list[Value]:
+    """The state after `step` has been applied to it for as long as `goes_on`. Its types do not change."""
+    before, during = ([Value(x.type) for x in state] for _ in range(2))
+    return list(ops.While(Graph(before, [goes_on(*before)]), Graph(during, step(*during))).results(*state))
 
 
 def reinterpret(x: Value, quant: Quantization | None) -> Value:

@@ -1,30 +1,23 @@
 """Non-maximum suppression as a loop."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
-from lowerpy.ir import DType, Graph, Op, Value, build, ops
+from lowerpy.ir import DType, Op, Value, build, ops
 from lowerpy.ir.build import cast, ints
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.passes.rules import rule
-from lowerpy.passes.targets.rewrites.common import entry, iota, positions
+from lowerpy.passes.targets.rewrites.common import entry, iota, loop, positions
 
 _and, _less = ops.EltwiseAnd(), ops.EltwiseLess()
-
-
-def _function(like: Sequence[Value], compute: Callable[..., list[Value]]) -> Graph:
-    inputs = [Value(x.type) for x in like]
-    return Graph(inputs, compute(*inputs))
 
 
 def _area(low: Value, high: Value) -> Value:
     return build.squeeze(build.reduce(ReduceFunc.PROD, build.maximum(high - low, 0), [-1]), [-1])
 
 
-def _goes_on(count: Value, kept: Value, left: Value, *fixed: Value) -> list[Value]:
+def _goes_on(count: Value, kept: Value, left: Value, *fixed: Value) -> Value:
     is_any_left = build.reshape(build.reduce(ReduceFunc.ANY, left, [0]), [])
-    return [_and(_less(count, entry(ops.TensorShape()(kept), 0)), is_any_left)]
+    return _and(_less(count, entry(ops.TensorShape()(kept), 0)), is_any_left)
 
 
 def _keep_best(count: Value, kept: Value, left: Value, *fixed: Value) -> list[Value]:
@@ -50,5 +43,5 @@ def suppress_in_a_loop(
     corners = ops.TensorSplit(1, 2).results(boxes)
     fixed = [build.minimum(*corners), build.maximum(*corners), scores, build.reshape(overlap, [])]
     state = [ints(0), iota(entry(limit, 0)) * 0, _less(build.reshape(least, []), scores), *fixed]
-    count, kept, *_ = ops.While(_function(state, _goes_on), _function(state, _keep_best)).results(*state)
+    count, kept, *_ = loop(_goes_on, _keep_best, state)
     return [kept, count]

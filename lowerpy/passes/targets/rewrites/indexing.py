@@ -11,17 +11,18 @@ from lowerpy.ir.dims import product
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.passes.rules import rule
 from lowerpy.passes.targets.rewrites.common import along, entry, iota, length, positions
+from lowerpy.passes.targets.rewrites.sorting import count_up_to, summed_by_key
 
-# A rewrite that compares all pairs is used up to this many of them.
-MAX_PAIRS = 2**26
-# TopK picks one element at a time up to this k, or if there are too many pairs.
+# All pairs are compared up to this many. Past it a loop is faster, though it makes every later shape dynamic.
+MAX_PAIRS = 2**20
+# TopK picks one element at a time up to this k.
 MAX_PICKS = 8
 
 _equal, _and = ops.EltwiseEqual(), ops.EltwiseAnd()
 
 
 def _is_affordable(pairs: Any) -> bool:
-    return not isinstance(pairs, int) or pairs <= MAX_PAIRS
+    return isinstance(pairs, int) and pairs <= MAX_PAIRS
 
 
 def _count(flags: Value, axis: int) -> Value:
@@ -102,8 +103,8 @@ def update_by_gathering(op: Op, x: Value, update: Value, start: Value) -> Value:
 
 
 @rule(ops.TensorScatterND)
-def scatter_by_gathering(op: Op, indices: Value, updates: Value, shape: Value) -> Value | None:
-    """ScatterND  ->  a gather by the inverse of constant indices, or else a sum over all pairs."""
+def scatter_by_gathering(op: Op, indices: Value, updates: Value, shape: Value) -> Value:
+    """ScatterND  ->  a gather by the inverse of constant indices, or else a sum over all pairs or sorted rows."""
     depth, shape = build.static_size(indices, -1), cast(shape, DType.INT32)
     sizes = [entry(shape, axis) for axis in range(depth)]
     strides = [math.prod(sizes[axis:], start=ints(1)) for axis in range(depth + 1)]
@@ -117,21 +118,25 @@ def scatter_by_gathering(op: Op, indices: Value, updates: Value, shape: Value) -
             sources[places] = np.arange(1, len(places) + 1)
             return ops.TensorReshape()(ops.TensorGather()(build.pad(rows, [(1, 0), (0, 0)]), ints(sources)), shape)
     cells = iota(strides[0])
+    offsets = build.reshape(_offsets(indices, ops.TensorStack(0)(*strides[1:])), [-1])
     if not _is_affordable(cells.size * rows.size):
-        return None
-    offsets = build.reshape(_offsets(indices, ops.TensorStack(0)(*strides[1:])), [-1, 1])
-    terms = select(_equal(along(cells, 0, 3), offsets), rows, 0)
+        return ops.TensorReshape()(summed_by_key(offsets, rows, cells), shape)
+    terms = select(_equal(along(cells, 0, 3), along(offsets, 0, 2)), rows, 0)
     return ops.TensorReshape()(build.reduce(ReduceFunc.SUM, terms, [1]), shape)
 
 
 @rule(ops.TensorNonZero)
 def find_by_counting(op: Op, x: Value) -> Value | None:
     """nonzero  ->  the n-th hit lies past the places that have seen at most n hits."""
-    if not x.rank or not _is_affordable(x.size * x.size):
+    if not x.rank:
         return None
     hits = build.reshape(x if x.dtype is DType.BOOL else cast(x, DType.BOOL), [-1])
     seen = ops.TensorCumSum(0)(cast(hits, DType.INT32))
-    offsets = _count(ops.EltwiseLessEqual()(seen, along(iota(_count(hits, 0)), 0, 2)), 1)
+    numbers, size = iota(_count(hits, 0)), hits.shape[0]
+    if _is_affordable(size * size):
+        offsets = _count(ops.EltwiseLessEqual()(seen, along(numbers, 0, 2)), 1)
+    else:
+        offsets = count_up_to(seen, numbers)
     return cast(along(offsets, 0, 2) // _strides(x.shape, x) % ops.TensorShape()(x), DType.INT64)
 
 
@@ -141,15 +146,14 @@ def rank_elements(op: Op, x: Value, k: Value) -> list[Value] | None:
     if x.quant:
         return None
     places, last, count = positions(x, -1), x.rank - 1, build.scalar(k)
-    pairs = x.size * x.shape[-1]
-    if count and (count <= MAX_PICKS or not isinstance(pairs, int) or pairs > MAX_PAIRS):
+    if count and count <= MAX_PICKS:
         lowest, picks, free = -np.inf if x.dtype.is_float else x.dtype.bounds[0], [], constant(True)
         for _ in range(count):
             best = build.reduce(ReduceFunc.MAX, select(free, x, lowest), [last])
             picks.append(build.unsqueeze(_first(_and(free, _equal(x, best))), [last]))
             free = _and(free, ops.EltwiseNotEqual()(places, picks[-1]))
         indices = build.concat(picks, last)
-    elif _is_affordable(pairs):
+    elif _is_affordable(x.size * x.shape[-1]):
         own, other = build.unsqueeze(x, [-1]), build.unsqueeze(x, [-2])
         wins_tie = _and(_equal(other, own), ops.EltwiseLess()(places, along(places, 0, 2)))
         ranks = _count(ops.EltwiseOr()(ops.EltwiseGreater()(other, own), wins_tie), -1)

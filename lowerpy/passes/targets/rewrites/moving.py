@@ -141,9 +141,11 @@ def tile_by_gathering(op: Op, x: Value, multiples: Value) -> Value:
 
 
 @rule(ops.TensorBroadcast)
-def broadcast_by_multiplying(op: Op, x: Value, shape: Value) -> Value | None:
-    """broadcast(x)  ->  x * ones."""
-    return None if x.dtype is DType.BOOL else x * ops.TensorFill()(shape, constant(1, x.dtype))
+def broadcast_by_multiplying(op: Op, x: Value, shape: Value, *, node: Node) -> Value | None:
+    """broadcast(x)  ->  x * ones, up to the rank past which a product may need a broadcast in turn."""
+    if x.dtype is DType.BOOL or node.output.rank > 4:
+        return None
+    return x * ops.TensorFill()(shape, constant(1, x.dtype))
 
 
 @rule(ops.ResizeNearest, quantized=True)

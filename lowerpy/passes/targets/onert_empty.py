@@ -1,0 +1,116 @@
+"""Ways around the faults of onert 0.1.0 on tensors that turn out empty, as when a detector finds nothing."""
+
+import numpy as np
+
+from lowerpy.ir import Dim, DType, Node, Op, Shape, Value, build, constant, ops
+from lowerpy.ir.build import cast, ints
+from lowerpy.ir.ops import ReduceFunc
+from lowerpy.passes.rules import rule
+from lowerpy.passes.targets import limits
+from lowerpy.passes.targets.late_shapes import giving, reading
+from lowerpy.passes.targets.rewrites import ranks
+from lowerpy.passes.targets.rewrites.common import filled
+from lowerpy.passes.targets.target import Limit
+
+_ACROSS_AXES = (ops.TensorReduce, ops.TensorSoftmax)
+_FILLED_TYPES = (DType.FLOAT32, DType.INT32, DType.INT64)
+
+
+def _dynamic_partners(x: Value, node: Node) -> dict[int, Dim]:
+    """The dynamic sizes that `x` is broadcast to, by axis of the result."""
+
+    def aligned(value: Value) -> Shape:
+        return (1,) * (node.output.rank - value.rank) + value.shape
+
+    sizes = ((axis, size) for other in node.operands for axis, size in enumerate(aligned(other)))
+    return {axis: size for axis, size in sizes if isinstance(size, Dim) and aligned(x)[axis] == 1}
+
+
+def _broadcasts_safely(node: Node) -> bool:
+    """It takes the broadcast of 0 and 1 to be 1."""
+    if not isinstance(node.op, ops.Eltwise) or any(x.type.shape is None for x in node.operands):
+        return True
+    return not any(_dynamic_partners(x, node) for x in node.operands)
+
+
+@rule(ops.Eltwise, quantized=True)
+def stretch_to_dynamic_sizes(op: Op, *inputs: Value, node: Node) -> tuple[Value, ...]:
+    """op(a, b)  ->  op(a, b repeated along a's dynamic axes)."""
+
+    def stretched(x: Value) -> Value:
+        if not (sizes := _dynamic_partners(x, node)):
+            return x
+        if x.size == 1 and x.dtype in _FILLED_TYPES and not x.quant:
+            shape = [sizes.get(axis, 1) for axis in range(node.output.rank)]
+            return ops.TensorFill()(build.sizes(shape, *inputs), build.reshape(x, []))
+        x = build.with_rank(x, node.output.rank)
+        for axis, size in sizes.items():
+            x = ops.TensorGather(axis)(x, filled([size], 0, DType.INT32, *inputs))
+        return x
+
+    return node.rebuilt(*map(stretched, inputs))
+
+
+def _broadcasts_at_low_rank(node: Node) -> bool:
+    """Above rank 4 its loop writes one element before it looks at the sizes."""
+    is_risky = isinstance(node.op, ops.Eltwise) and len(node.output.type.shape or ()) > 4
+    return not is_risky or node.output.type.is_static or bool(limits.SAME_SHAPES.holds(node))
+
+
+def _can_be_guarded(node: Node) -> bool:
+    is_at_risk = isinstance(node.op, ops.EltwiseSquaredDifference)
+    is_at_risk |= isinstance(node.op, _ACROSS_AXES) and (
+        node.is_quantized or len(node.output.type.shape or ()) > 5
+    )
+    return not is_at_risk or node.inputs[0].type.is_static
+
+
+LIMITS = (
+    Limit("no broadcasting along an axis that may be empty", _broadcasts_safely, (stretch_to_dynamic_sizes,)),
+    Limit(
+        "a rank of at most 4 to broadcast",
+        _broadcasts_at_low_rank,
+        (ranks.merge_eltwise_axes, ranks.broadcast_operands),
+    ),
+    Limit("a tensor that cannot be empty", _can_be_guarded),
+)
+
+
+def guard(node: Node) -> list[Node]:
+    """The nodes that stand in place of one whose operand may be empty."""
+    if not node.inputs or (x := node.inputs[0]).type.shape is None or x.type.is_static:
+        return [node]
+    if isinstance(node.op, ops.TensorStridedSlice):
+        return _slice_backwards_if_empty(node)
+    return _compute_on_a_stand_in(node) if isinstance(node.op, _ACROSS_AXES) else [node]
+
+
+def _is_occupied(x: Value) -> Value:
+    """For each axis, 0 if it is empty and 1 if not."""
+    return build.minimum(ops.TensorShape()(x), 1)
+
+
+def _slice_backwards_if_empty(node: Node) -> list[Node]:
+    """Of an empty axis it takes one element, unless the slice goes backwards from 0."""
+    x, begin, end, strides = node.inputs
+    occupied = _is_occupied(x)
+    return reading(node, [x, begin * occupied, end, strides * occupied + (occupied - 1)])
+
+
+def _compute_on_a_stand_in(node: Node) -> list[Node]:
+    """It crashes or hangs on an empty axis. Such an axis gets one neutral element, which the result then loses."""
+    (x,), y = node.inputs, node.output
+    carrier = DType.INT32 if x.dtype is DType.BOOL else x.dtype
+    lowest = -np.inf if carrier.is_float else carrier.bounds[0]
+    neutrals = {ReduceFunc.PROD: 1, ReduceFunc.ALL: 1, ReduceFunc.MAX: lowest}
+    neutral = constant(neutrals.get(node.op.func, 0) if isinstance(node.op, ops.TensorReduce) else 0, carrier)
+    padded, lacking = cast(x, carrier), 1 - _is_occupied(x)
+    for axis in (axis for axis, size in enumerate(x.shape) if isinstance(size, Dim)):
+        own = np.arange(x.rank) == axis
+        block = ops.TensorFill()(ops.TensorShape()(padded) * ~own + lacking * own, neutral)
+        padded = build.concat([padded, block], axis)
+    result = node.op(cast(padded, x.dtype))
+    if not y.type.is_static:
+        bounds = ints([0] * x.rank), build.sizes(y.shape, x), ints([1] * x.rank)
+        result = cast(ops.TensorStridedSlice()(cast(result, carrier), *bounds), x.dtype)
+    return giving(node, result)
