@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lowerpy.errors import InvalidModel, NotKnown
 from lowerpy.importers.onnx import common
-from lowerpy.importers.onnx.registry import Malformed
+from lowerpy.importers.onnx.registry import Malformed, Pile
 from lowerpy.ir import Graph, TensorType, Value, build, constant, ops, unknown
 
 # Loops of up to this many steps and nodes are written out, since runtimes optimise only plain operators.
@@ -43,6 +43,8 @@ class _Boundary:
         self.inputs: dict[Value, Value] = {}
 
     def __call__(self, item: Any) -> Any:
+        if isinstance(item, Pile):
+            return Pile(map(self, item.parts), item.rest)
         if not isinstance(item, Value):
             return item and tuple(map(self, item))
         if item not in self.inputs:
@@ -99,7 +101,47 @@ def loop(
             going, after, additions = step(_in_place, build.ints(len(added)), current)
             current = list(after)
             added.append(_tensors(additions))
-    return _while(step, _tensors(state), count, go, max(build.scalar(count) or 0, 0))
+    capacity = max(build.scalar(count) or 0, 0)
+    return (
+        _while_appending(step, state, count, go, capacity)
+        if has_sequences
+        else _while(step, list(state), count, go, capacity)
+    )
+
+
+def _extended(sequence: Any, rows: Value) -> Pile:
+    """A sequence and, after it, the elements that each step of a loop gave."""
+    pile = sequence if isinstance(sequence, Pile) else Pile(build.unsqueeze(x, [0]) for x in sequence)
+    # After no step the rows do not tell their dynamic sizes, so earlier elements are asked first.
+    shape = (rows.shape[0] * rows.shape[1], *rows.shape[2:])
+    added = ops.TensorReshape()(rows, build.sizes(shape, *pile.parts, rows))
+    return Pile([*pile.parts, common.shaped(added, shape)], pile.rest)
+
+
+def _while_appending(
+    step: Step, state: Sequence[Any], count: Value, go: Value, capacity: int
+) -> tuple[list[Any], list[Value]]:
+    """A loop that only appends to the sequences that it carries. What it appends is stacked like its results."""
+    growing = {at: Pile([], object()) for at, item in enumerate(state) if isinstance(item, tuple | Pile)}
+
+    def tensors(items: Sequence[Any]) -> list[Value]:
+        return _tensors([item for at, item in enumerate(items) if at not in growing])
+
+    def merged(values: Sequence[Value], piles: dict[int, Pile]) -> list[Any]:
+        remaining = iter(values)
+        return [piles.get(at) or next(remaining) for at in range(len(state))]
+
+    def appending(carry: Carry, index: Value, values: list[Value]) -> Any:
+        going, after, additions = step(carry, index, merged(values, growing))
+        for at, before in growing.items():
+            if not (isinstance(after[at], Pile) and after[at].rest is before.rest and after[at].parts):
+                raise NotKnown("a loop whose count only the run tells can do nothing but append to a sequence")
+        appended = [build.concat(after[at].parts, 0) for at in growing]
+        return going, tensors(after), [*appended, *additions]
+
+    values, stacked = _while(appending, tensors(state), count, go, capacity)
+    piles = {at: _extended(state[at], rows) for at, rows in zip(growing, stacked)}
+    return merged(values, piles), stacked[len(piles) :]
 
 
 def _holds(type: TensorType, value: Value, varying: set[Any]) -> bool:

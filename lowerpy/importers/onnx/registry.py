@@ -3,18 +3,30 @@
 import inspect
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from lowerpy.errors import InvalidModel, Unsupported
+from lowerpy.errors import InvalidModel, NotKnown, Unsupported
 from lowerpy.ir import Value
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 # An ONNX sequence exists only while importing, as a tuple; an empty optional is None.
 Tensors: TypeAlias = tuple[Value, ...]
-Item: TypeAlias = Value | Tensors | None
+
+
+class Pile:
+    """A sequence that a loop appends to, so that only the run tells its length. Each part stacks some elements.
+
+    In the loop's body it has only those that this step adds, and `rest` stands for the earlier ones.
+    """
+
+    def __init__(self, parts: Iterable[Value], rest: object = None) -> None:
+        self.parts, self.rest = tuple(parts), rest
+
+
+Item: TypeAlias = Value | Tensors | Pile | None
 Classes: TypeAlias = tuple[type, ...]
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,6 +83,8 @@ class Handler(NamedTuple):
             if not isinstance(item, named[position] if position < len(named) else further):
                 if item is None:
                     raise Malformed(f"its input {position} is missing")
+                if isinstance(item, Pile):
+                    raise NotKnown("the length of its sequence is known only at run time")
                 raise Unsupported(f"its input {position} is not supported")
         for name, value in attributes.items():
             if (classes := keywords.get(name, keywords.get(""))) is None or name in self.fixed:

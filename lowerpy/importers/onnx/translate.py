@@ -18,7 +18,7 @@ from lowerpy.importers.onnx.proto import (
     SparseTensorProto,
     TensorProto,
 )
-from lowerpy.importers.onnx.registry import Malformed
+from lowerpy.importers.onnx.registry import Malformed, Pile
 from lowerpy.importers.onnx.tensors import check_sizes, read_tensor
 from lowerpy.ir import Origin, Value
 from lowerpy.ir.graph import MAX_NESTING
@@ -223,8 +223,8 @@ def _sign(results: Sequence[Any], origin: Origin) -> int:
     pending, count = list(results), 0
     while pending:
         item = pending.pop()
-        if isinstance(item, tuple):
-            pending += item
+        if isinstance(item, tuple | Pile):
+            pending += item.parts if isinstance(item, Pile) else item
         elif item and item.node and not item.node.origin:
             check_sizes(item.type.shape or ())
             item.node.origin, count = origin, count + 1

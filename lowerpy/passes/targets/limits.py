@@ -3,7 +3,7 @@
 from typing import Any
 
 from lowerpy.ir import Activation, DType, Node, ops
-from lowerpy.passes.targets.rewrites import general, moving, quantized, ranks, spatial, types
+from lowerpy.passes.targets.rewrites import arithmetic, general, moving, quantized, ranks, spatial, types
 from lowerpy.passes.targets.target import CONVERSIONS, Limit, data_operands
 
 _WEIGHTED = (ops.Linear, ops.EmbeddingLookup, ops.Stateful, ops.Nested, ops.TensorReinterpret, *CONVERSIONS)
@@ -74,7 +74,12 @@ NO_FUSED_TANH = Limit(
     lambda node: getattr(node.op, "activation", None) is not Activation.TANH or node.op.has_effects,
     (general.unfuse_activation,),
 )
-COMMON = (NOT_EMPTY, PLAIN_SCALES, INT32_INDICES, NO_FUSED_TANH)
+NO_LOST_INFINITY = Limit(
+    "no test of a quotient for infinity",
+    lambda node: not arithmetic.tests_quotient_for_infinity(node),
+    (arithmetic.compare_with_largest_float,),
+)
+COMMON = (NOT_EMPTY, PLAIN_SCALES, INT32_INDICES, NO_FUSED_TANH, NO_LOST_INFINITY)
 
 # Shapes and operands.
 SAME_SHAPES = Limit(

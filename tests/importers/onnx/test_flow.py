@@ -191,3 +191,56 @@ def test_local_functions_with_defaults_references_and_their_own_opset():
         domains=["mine"],
     )
     check(model, [d.floats(2, 3, 2)])
+
+
+APPENDING = """
+    graph (int64 count, float[n, 3] x) => (float[] y) {
+        start = SequenceConstruct(x)
+        rows, last = Loop(count, , start, x) <
+            body = step (int64 i, bool go, seq(float[]) before, float[] h)
+                => (bool on, seq(float[]) after, float[] g) {
+                on = Identity(go)
+                g = Tanh(h)
+                %s
+            }>
+        y = ConcatFromSequence<%s>(rows)
+    }"""
+
+
+@pytest.mark.parametrize("joining", ["axis = 0, new_axis = 1", "axis = -1, new_axis = 1", "axis = 1"])
+def test_a_loop_of_any_count_appends_to_a_sequence(joining):
+    body = "longer = SequenceInsert(before, g)  twice = Add(g, g)  after = SequenceInsert(longer, twice)"
+    check(parsed(APPENDING % (body, joining)), *([count, d.floats(2, 3)] for count in (0, 1, 3)))
+
+
+@pytest.mark.parametrize(
+    ("body", "joining", "reason"),
+    [
+        ("after = SequenceInsert(before, g, i)", "axis = 1", "only be appended to"),
+        ("after = SequenceConstruct(g)", "axis = 1", "nothing but append"),
+        ("first = SequenceAt(before, i)  after = SequenceInsert(before, first)", "axis = 1", "only at run time"),
+        (
+            "all = ConcatFromSequence<axis = 0>(before)  after = SequenceInsert(before, all)",
+            "axis = 1",
+            "cannot read",
+        ),
+        ("after = SequenceInsert(before, g)", "axis = 0", "not fixed"),
+    ],
+)
+def test_any_other_use_of_a_growing_sequence_is_refused(body, joining, reason):
+    with pytest.raises(Unsupported, match=reason):
+        imported(parsed(APPENDING % (body, joining)))
+
+
+def test_slice_bounds_that_are_slices_themselves():
+    model = parsed(
+        """
+        graph (float[5, 3] x, int64[3] edges, int64[1] at) => (float[] y) <int64[1] one = {1}> {
+            next = Add(at, one)
+            further = Add(next, one)
+            start = Slice(edges, at, next)
+            end = Slice(edges, next, further)
+            y = Slice(x, start, end)
+        }"""
+    )
+    check(model, *([d.floats(5, 3), [0, 2, 5], [at]] for at in (0, 1)))

@@ -247,3 +247,10 @@ def test_a_product_of_rank_5_broadcasts_unrelated_dynamic_sizes(sizes):
 def test_a_dynamic_uint8_input_is_noted():
     x = tensor(DType.UINT8, None, 3)
     assert "cannot resize" in fitted([x], [build.cast(x, DType.FLOAT32)], "onert")[1].notes[0]
+
+
+@pytest.mark.parametrize("runtime", ["onert", "litert-builtin"])
+def test_a_quotient_tests_as_infinite(runtime):
+    x = f32(3)
+    model = model_of([x], [ops.EltwiseEqual()(ops.EltwiseAbs()(1 / x), constant(np.inf, DType.FLOAT32))])
+    assert lowerpy.run(model, [[0, 2, -0.0]], runtime=runtime)["y0"].tolist() == [True, False, True]

@@ -1,5 +1,7 @@
 """Operators that place elements by index, and Unique. The targets can only add into zeros, so most sort."""
 
+from collections.abc import Sequence
+
 from lowerpy.importers.onnx.common import (
     as_index,
     at_least,
@@ -12,10 +14,12 @@ from lowerpy.importers.onnx.common import (
     limited,
     offsets,
     places,
+    shaped,
     unequal,
     vector,
 )
-from lowerpy.importers.onnx.handlers.gathers import element_offsets, row_offsets, true_places
+from lowerpy.importers.onnx.grids import consecutive_run, counts_from_zero, grid_vectors, vector_along
+from lowerpy.importers.onnx.handlers.gathers import element_offsets, from_start, row_offsets, true_places
 from lowerpy.importers.onnx.handlers.reductions import doublings, mirrored
 from lowerpy.importers.onnx.registry import choice, handles
 from lowerpy.ir import DType, Value, build, ops
@@ -70,13 +74,41 @@ def scattered(x: Value, rows: Value, updates: Value, reduction: str = "none") ->
 
 @handles("ScatterElements", "Scatter")
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    rows = flattened(element_offsets(x, indices, axis))
+    rows, axis = flattened(element_offsets(x, indices, axis)), normalize_axis(axis, x.rank)
+    is_across = all(x.shape[a] in (indices.shape[a], updates.shape[a]) for a in range(x.rank) if a != axis)
+    if is_across and updates.rank == x.rank and (vector := vector_along(indices, axis, updates)):
+        if reduction == "none":
+            return _assigned(x, [*(iota(length(x, a)) for a in range(axis)), vector], updates)
+        table, new = (build.move_axis(part, axis, 0) for part in (x, updates))
+        return build.move_axis(scattered(table, from_start(vector, length(x, axis)), new, reduction), 0, axis)
     return build.reshape(scattered(flattened(x), rows, flattened(updates), reduction), x.shape, x)
+
+
+def _assigned(x: Value, vectors: Sequence[Value], updates: Value, axis: int = 0) -> Value:
+    """`x` with `updates` on a grid, one axis at a time, so that only the vectors have to be sorted."""
+    if axis == len(vectors):
+        return updates
+    vector, size = vectors[axis], x.shape[axis]
+    if vector.size == size and counts_from_zero(vector):
+        return _assigned(x, vectors, updates, axis + 1)
+    if isinstance(size, int) and (run := consecutive_run(vector, size)):
+        middle = _assigned(build.slice_axis(x, axis, run.start, run.stop), vectors, updates, axis + 1)
+        before = [build.slice_axis(x, axis, 0, run.start)] if run.start else []
+        after = [build.slice_axis(x, axis, run.stop)] if run.stop < size else []
+        return build.concat([*before, middle, *after], axis)
+    count, gather = length(x, axis), ops.TensorGather(axis)
+    rows = from_start(vector, count)
+    middle = _assigned(gather(x, rows), vectors, updates, axis + 1)
+    sources = scattered(iota(count), rows, places(rows, 0) + count)
+    return shaped(gather(build.concat([x, middle], axis), sources), x.shape)
 
 
 @handles("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     table, rows = row_offsets(x, indices)
+    if reduction == "none" and (vectors := grid_vectors(indices, updates)):
+        block = [*(vector.size for vector in vectors), *x.shape[len(vectors) :]]
+        return _assigned(x, vectors, build.reshape(updates, block, x, *vectors))
     y = scattered(flattened(table, 1), flattened(rows), flattened(updates, rows.rank), reduction)
     return build.reshape(y, x.shape, x)
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from lowerpy.importers.onnx.common import known, limited
+from lowerpy.errors import NotKnown
+from lowerpy.importers.onnx.common import flattened, known, limited
 from lowerpy.importers.onnx.flow import Subgraph
 from lowerpy.importers.onnx.handlers.slicing import concat, split_parts
-from lowerpy.importers.onnx.registry import Item, Tensors, handles
+from lowerpy.importers.onnx.registry import Item, Pile, Tensors, handles
 from lowerpy.ir import DType, Value, build, constant
-from lowerpy.ir.op import require
+from lowerpy.ir.op import normalize_axis, require
 
 
 def _position(at: Value | None, default: int, sequence: Tensors, spare: int = 0) -> int:
@@ -27,7 +28,11 @@ def element(sequence: Tensors, at: Value) -> Value:
 
 
 @handles("SequenceInsert")
-def insert(sequence: Tensors, x: Value, at: Value | None = None) -> list[Tensors]:
+def insert(sequence: Tensors | Pile, x: Value, at: Value | None = None) -> list[Item]:
+    if isinstance(sequence, Pile):
+        if at:
+            raise NotKnown("a sequence whose length only the run tells can only be appended to")
+        return [Pile([*sequence.parts, build.unsqueeze(x, [0])], sequence.rest)]
     position = _position(at, len(sequence), sequence, spare=1)
     return [(*sequence[:position], x, *sequence[position:])]
 
@@ -51,8 +56,21 @@ def mapped(sequence: Tensors, *others: Value | Tensors, body: Subgraph, outputs:
 
 
 @handles("ConcatFromSequence")
-def joined(sequence: Tensors, *, axis: int, new_axis: int = 0) -> Value:
-    return concat(*(build.unsqueeze(x, [axis]) if new_axis else x for x in sequence), axis=axis)
+def joined(sequence: Tensors | Pile, *, axis: int, new_axis: int = 0) -> Value:
+    if not isinstance(sequence, Pile):
+        return concat(*(build.unsqueeze(x, [axis]) if new_axis else x for x in sequence), axis=axis)
+    if sequence.rest:
+        raise NotKnown("a loop whose count only the run tells cannot read a sequence that it carries")
+    axis = normalize_axis(axis, sequence.parts[0].rank - (not new_axis))
+
+    def run(stacked: Value) -> Value:
+        y = build.move_axis(stacked, 0, axis)
+        if new_axis:
+            return y
+        build.static_size(y, axis + 1)  # Elements of unequal lengths could not have been stacked.
+        return flattened(y, *(cut for cut in range(1, y.rank) if cut != axis + 1))
+
+    return concat(*map(run, sequence.parts), axis=axis)
 
 
 @handles("SplitToSequence")

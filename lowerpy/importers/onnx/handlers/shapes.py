@@ -52,9 +52,10 @@ def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
 
 
 @handles("Range")
-def steps(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+@handles("Range", domain=MICROSOFT)
+def steps(start: Value, limit: Value, delta: Value | None = None, *, stash_type: int = 1) -> Value:
     dtype = DType.FLOAT32 if start.dtype is DType.FLOAT16 else start.dtype
-    first, last, step = (build.cast(as_scalar(x), dtype) for x in (start, limit, delta))
+    first, last, step = (build.cast(as_scalar(x), dtype) for x in (start, limit, delta or build.ints(1)))
     if not (first.is_known and last.is_known):
         # ONNX gives an empty range where the limit lies behind the start, but runtimes fail.
         (a,), (b,), sign = first.entries(), last.entries(), build.scalar(step)

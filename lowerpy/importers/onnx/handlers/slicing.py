@@ -82,6 +82,11 @@ def _cut(x: Value, axis: int, start: int | Value, stop: int | Value, step: int) 
     return None if start == 0 and step > 0 else start, None if whole or endless else stop, step
 
 
+def _filled_up(bounds: Value, filler: int, count: int) -> Value:
+    longer = build.concat([bounds, constant([filler] * count, bounds.dtype)], 0)
+    return shaped(build.slice_axis(longer, 0, 0, count), [count])
+
+
 @handles("Slice")
 def slice_axes(
     x: Value,
@@ -94,8 +99,13 @@ def slice_axes(
     ends: Ints = (),
     axes: Ints = (),
 ) -> Value:
+    axes = known_ints(axes_input, axes, "axes")
+    if begin and end and not (begin.type.is_static and end.type.is_static):
+        # Bounds that were themselves cut from a vector have no fixed length. Axes past them are whole.
+        count = len(axes or known_ints(strides, (), "steps")) or x.rank
+        begin, end = _filled_up(begin, 0, count), _filled_up(end, ops.ENDLESS, count)
     first, last = _bounds(begin, starts), _bounds(end, ends)
-    along = [normalize_axis(axis, x.rank) for axis in known_ints(axes_input, axes, "axes") or range(len(first))]
+    along = [normalize_axis(axis, x.rank) for axis in axes or range(len(first))]
     steps = known_ints(strides, (1,) * len(first), "steps")
     return sliced(x, {cut[0]: _cut(x, *cut) for cut in zip(along, first, last, steps, strict=True)})
 
