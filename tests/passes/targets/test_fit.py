@@ -254,3 +254,11 @@ def test_a_quotient_tests_as_infinite(runtime):
     x = f32(3)
     model = model_of([x], [ops.EltwiseEqual()(ops.EltwiseAbs()(1 / x), constant(np.inf, DType.FLOAT32))])
     assert lowerpy.run(model, [[0, 2, -0.0]], runtime=runtime)["y0"].tolist() == [True, False, True]
+
+
+def test_int16_inside_a_model_runs_on_onert_at_the_same_steps():
+    x, steps = f32(None, 8), Quantization(0.25)
+    stored = build.reshape(ops.Quantize(DType.INT16, steps)(x * 6000), [-1, 4])
+    model = model_of([x], [ops.Dequantize()(ops.EltwiseAdd()(stored, stored)), ops.TensorShape()(stored)])
+    arrays = random_inputs(model)
+    assert_close(on_runtime("onert", model, arrays, strict=True), interpret(model, arrays), 0)

@@ -24,6 +24,7 @@ TIDYING = (
     general.move_stored_weights,
     general.merge_reshapes,
     types.merge_casts,
+    types.measure_before_casts,
     quantized.merge_reinterpretations,
     quantized.skip_sign_change,
 )

@@ -219,6 +219,19 @@ def find_maximum_by_digits(op: ops.TensorReduce, x: Value) -> Value | None:
     return _joined(parts, I64)
 
 
+def _is_rounded_for(x: Value, dtype: DType) -> bool:
+    """Whether the floats are clip(round(...) + zero point), and so whole numbers that `dtype` holds."""
+    for kind in (ops.EltwiseMin, ops.EltwiseMax, ops.EltwiseAdd):
+        while x.node and isinstance(x.op, ops.Reshaping):
+            x = x.node.inputs[0]
+        if not (dtype.is_integer and x.node and isinstance(x.op, kind) and x.node.inputs[1].is_known):
+            return False
+        x, numbers = x.node.inputs[0], x.node.inputs[1].data
+        if not (numbers == np.clip(numbers, *dtype.bounds).round()).all():
+            return False
+    return isinstance(x.op, ops.EltwiseRound)
+
+
 @rule(ops.Cast, ops.Dequantize)
 def merge_casts(op: Op, x: Value, *, node: Node) -> Value | None:
     """cast(cast(x))  ->  cast(x), where the first loses nothing, or only rounds to float16."""
@@ -226,12 +239,19 @@ def merge_casts(op: Op, x: Value, *, node: Node) -> Value | None:
         return None
     if source.dtype.is_float:
         is_safe = x.dtype.is_float and (x.dtype.bits > source.dtype.bits or node.output.dtype.is_float)
+        is_safe |= node.output.dtype is source.dtype and _is_rounded_for(source, x.dtype)
     elif x.dtype.is_float:
         is_safe = reach(source) <= 2 ** (FLOAT_BITS if x.dtype.bits >= 32 else 8) or node.output.dtype is F32
     else:
         is_safe = x.dtype.numpy.kind == "i" and reach(source) <= x.dtype.bounds[1]
     is_progress = source.dtype is node.output.dtype or x.dtype.is_float or source.dtype.bits >= 32
     return cast(source, node.output.dtype) if is_safe and is_progress else None
+
+
+@rule(ops.TensorShape, quantized=True)
+def measure_before_casts(op: Op, x: Value) -> Value | None:
+    """shape(cast(x))  ->  shape(x), so that a cast which nothing else needs goes away."""
+    return op(x.node.inputs[0]) if x.node and isinstance(x.op, ops.Cast | ops.TensorReinterpret) else None
 
 
 @rule(ops.Cast, quantized=True)
