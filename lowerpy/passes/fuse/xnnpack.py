@@ -1,19 +1,25 @@
 """Respell what XNNPACK, LiteRT's default back end, would hand back to the slower built-in kernels."""
 
+import functools
 import itertools
 import math
+import operator
 from collections import Counter
 
 import numpy as np
 
-from lowerpy.ir import DType, Graph, Node, Op, Value, build, ops
+from lowerpy.ir import DType, Graph, Node, Op, Value, build, constant, ops
+from lowerpy.passes.fold import fold_constants
 from lowerpy.passes.fuse.layers import is_nonnegative
 from lowerpy.passes.fuse.matching import again
 from lowerpy.passes.fuse.matmul import SMALL
 from lowerpy.passes.manager import Context
 from lowerpy.passes.rules import rewrite, rule, rules_in
+from lowerpy.passes.targets.rewrites import spatial
 
 _MAX_PARTS = 4
+# The largest window that it has a depthwise kernel for. Past it, each channel is a convolution of its own.
+_MAX_TAPS = 25
 
 
 @rule(ops.ReLU0To1)
@@ -46,13 +52,53 @@ def split_by_slices(op: ops.TensorSplit, x: Value, sizes: Value | None, *, node:
 
 @rule(ops.TensorBroadcast)
 def broadcast_by_product(op: Op, x: Value, shape: Value, *, node: Node) -> Value | None:
-    """broadcast(x)  ->  x * ones."""
+    """broadcast(x)  ->  x * ones, an axis at a time if there would be many ones."""
     y = node.output
     if x.dtype is not DType.FLOAT32 or x.is_constant:
         return None
     own = (1,) * (y.rank - x.rank) + x.shape
     copies = [1 if own[axis] == y.shape[axis] else build.static_size(y, axis) for axis in range(y.rank)]
-    return x * np.ones(copies) if math.prod(copies) <= SMALL else None
+    if math.prod(copies) <= SMALL:
+        return x * np.ones(copies)
+    factors = [np.ones([n if a == axis else 1 for a in range(y.rank)]) for axis, n in enumerate(copies) if n != 1]
+    return functools.reduce(operator.mul, factors[::-1], x) if max(copies) <= SMALL else None
+
+
+@rule(ops.DepthwiseConv2D)
+def split_large_window(op: ops.DepthwiseConv2D, x: Value, w: Value, bias: Value | None) -> Value | None:
+    """A large depthwise window  ->  a sum of dilated ones, each with two rows as far above its centre as below."""
+    _, height, width, _ = w.static_shape
+    if height * width <= _MAX_TAPS or 2 * width > _MAX_TAPS or height % 2 == 0 or not build.all_constant(w, bias):
+        return None
+    sizes, window = x.shape[1:3], (height, width)
+    if op.stride != (1, 1) or op.pads(sizes, window) != op.replace(padding="same").pads(sizes, window):
+        return None
+    centre = height // 2
+    groups = [range(centre - reach, centre + reach + 1, 2 * reach) for reach in range(1, centre + 1)]
+    if 3 * width <= _MAX_TAPS:
+        groups[0] = range(centre - 1, centre + 2)
+    else:
+        groups.append(range(centre, centre + 1))
+
+    def part(rows: range, bias: Value | None) -> Value:
+        spread = op.replace(dilation=(op.dilation[0] * rows.step, op.dilation[1]), padding="same", activation=None)
+        return spread(x, constant(w.data[:, rows]), bias)
+
+    first, *others, last = (part(rows, bias if rows is groups[0] else None) for rows in groups)
+    return ops.EltwiseAdd(activation=op.activation)(sum(others, first), last)
+
+
+@rule(ops.Conv3D)
+def convolve_frames(op: Op, x: Value, *weights: Value | None, node: Node) -> list[Value] | None:
+    """Conv3D  ->  Conv2D on the frames that each window spans, at fixed shapes."""
+    is_plain = x.type.is_static and build.all_constant(*weights)
+    return (is_plain and spatial.fold_depth_into_channels.apply(node, {})) or None
+
+
+@rule(ops.TensorTranspose, ops.TensorReshape)
+def fold_rearranged_filters(op: Op, *inputs: Value, node: Node) -> list[Value] | None:
+    """move(constant)  ->  constant, since it takes only constant filters."""
+    return fold_constants.apply(node, {}) or None
 
 
 @rule(ops.MaxPool2D, quantized=True)
