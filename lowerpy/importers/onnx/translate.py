@@ -20,7 +20,7 @@ from lowerpy.importers.onnx.proto import (
 )
 from lowerpy.importers.onnx.registry import Malformed, Pile
 from lowerpy.importers.onnx.tensors import check_sizes, read_tensor
-from lowerpy.ir import Origin, Value
+from lowerpy.ir import Origin, Value, ops
 from lowerpy.ir.graph import MAX_NESTING
 from lowerpy.ir.op import as_list
 
@@ -126,6 +126,7 @@ class Translator:
                 names[name] = result
                 if isinstance(result, Value) and not result.name and not frame.origin:
                     result.name = name
+                    _name_quantized_twin(result)
 
     def _results(
         self, node: NodeProto, inputs: list[Any], attributes: Names, count: int, frame: Frame, origin: Origin
@@ -216,6 +217,12 @@ class Translator:
 
 def no_handler(node: NodeProto) -> str:
     return f"lowerpy has no handler for this operator{node.domain and ' of ' + node.domain}"
+
+
+def _name_quantized_twin(stored: Value) -> None:
+    """Passes keep the quantized form of ONNX's plain integers, so that needs a name to be found by."""
+    if stored.node and isinstance(stored.op, ops.TensorReinterpret) and (typed := stored.node.inputs[0]).node:
+        typed.name = typed.name or f"{stored.name}_scaled"
 
 
 def _sign(results: Sequence[Any], origin: Origin) -> int:

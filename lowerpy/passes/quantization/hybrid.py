@@ -117,7 +117,7 @@ def _in_floats(product: Node, trail: Trail, factors: list[Value]) -> Value | Non
             w = as_view(build.unsqueeze(build.transpose(w, (1, 0)), [1, 2]))
         w = recoded(constant(w.data, w.dtype, Quantization(scales, zero_points), w.name), DType.INT8)
         layer = ops.Conv2D(**product.op.attributes)
-        is_product = w.shape[1:] == (1, 1, x.shape[-1]) and (is_matmul or _takes_each_cell(layer))
+        is_product = is_matmul or (w.shape[1:] == (1, 1, x.shape[-1]) and _takes_each_cell(layer))
         y = _hybrid_product(x, w) if is_product else _hybrid_layer(layer, x, w)
     else:
         return None

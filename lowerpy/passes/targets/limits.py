@@ -3,6 +3,7 @@
 from typing import Any
 
 from lowerpy.ir import Activation, DType, Node, ops
+from lowerpy.passes.targets import multipliers
 from lowerpy.passes.targets.rewrites import arithmetic, general, moving, quantized, ranks, spatial, types
 from lowerpy.passes.targets.target import CONVERSIONS, Limit, data_operands
 
@@ -79,7 +80,7 @@ NO_LOST_INFINITY = Limit(
     lambda node: not arithmetic.tests_quotient_for_infinity(node),
     (arithmetic.compare_with_largest_float,),
 )
-COMMON = (NOT_EMPTY, PLAIN_SCALES, INT32_INDICES, NO_FUSED_TANH, NO_LOST_INFINITY)
+COMMON = (NOT_EMPTY, PLAIN_SCALES, INT32_INDICES, NO_FUSED_TANH, NO_LOST_INFINITY, multipliers.NOT_TOO_LARGE)
 
 # Shapes and operands.
 SAME_SHAPES = Limit(

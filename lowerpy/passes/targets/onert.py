@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lowerpy.ir import Node
-from lowerpy.passes.targets import generic, limits, onert_empty, onert_faults
+from lowerpy.ir import DType, Node
+from lowerpy.passes.targets import generic, limits, multipliers, onert_empty, onert_faults
 from lowerpy.passes.targets.limits import BIAS, NAMED_PADDING, ONE_SCALE, PER_TENSOR, UNDILATED, UNGROUPED, WEIGHTS
 from lowerpy.passes.targets.litert import COMPARISONS
 from lowerpy.passes.targets.rewrites import quantized, spatial
@@ -70,6 +70,9 @@ _SIGN_CHANGE = Limit(
     "int8 on one side and uint8 on the other",
     lambda node: node.inputs[0].dtype is not node.output.dtype,
     (quantized.quantize_in_two_steps,),
+)
+_NO_HALVES = Limit(
+    "no float16", lambda node: all(x.dtype is not DType.FLOAT16 for x in (*node.operands, *node.outputs))
 )
 
 KERNELS = [
@@ -142,7 +145,7 @@ KERNELS = [
     runs("TensorBroadcast", "f32 i32", rank=5),
     runs("TensorFill", "f32 i32 i64"),
     runs("TensorRange", "f32 i32"),
-    runs("If While", "any"),
+    runs("If While", "any", _NO_HALVES),
 ]
 
 TARGET = Target(
@@ -150,6 +153,7 @@ TARGET = Target(
     KERNELS,
     *limits.COMMON,
     limits.DENSE,
+    multipliers.NOT_TOO_SMALL,
     rank=6,
     interface=EVERY,
     fallback=generic.TARGET,

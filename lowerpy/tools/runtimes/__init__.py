@@ -24,10 +24,14 @@ __all__ = ["Call", "RuntimeFailed", "call", "is_installed"]
 _workers: dict[tuple[int, str], subprocess.Popen[bytes]] = {}
 _lock = threading.Lock()
 
-# The third input of each is the zero point of its data, or a scale where the data is always uint8.
+# The data of the first may be int8, and their third input is its zero point.
+_MAY_BE_SIGNED = {"QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger"}
 _INTEGER_PRODUCTS = {
-    *("QLinearConv", "QLinearMatMul", "QGemm", "QAttention"),
-    *("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"),
+    *_MAY_BE_SIGNED,
+    "QAttention",
+    "MatMulIntegerToFloat",
+    "DynamicQuantizeMatMul",
+    "DynamicQuantizeLSTM",
 }
 
 
@@ -71,7 +75,7 @@ def _multiplies_uint8(path: Path) -> bool:
 
     graph = ModelProto.decode(map_file(path)).graph or GraphProto()
     products = [node for node in graph.node if node.op_type in _INTEGER_PRODUCTS]
-    names = {name for node in products for name in node.input[2:3]}
+    names = {name for node in products if node.op_type in _MAY_BE_SIGNED for name in node.input[2:3]}
     zero_points = (tensor for tensor in graph.initializer if tensor.name in names)
     return bool(products) and not any(element_type(zero.data_type) is DType.INT8 for zero in zero_points)
 

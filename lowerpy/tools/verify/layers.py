@@ -53,7 +53,9 @@ def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
             name = turned[1]
             orders.insert(0, tuple(map(int, turned[2].split(","))))
         twin = results[0][at] if is_copy and not results[0][at].name else named.get(name)
-        if twin and value.dtype.bits and (room := room - byte_count(twin.type)) >= 0:
+        # Plain integers that stand for quantized ones are compared as those, within a step or two.
+        is_stored = not value.quant and isinstance(value.op, ops.TensorReinterpret) and twin and not twin.quant
+        if twin and not is_stored and value.dtype.bits and (room := room - byte_count(twin.type)) >= 0:
             found[value] = Twin(twin, orders)
     return found
 
@@ -129,7 +131,8 @@ class LayerCheck:
             self.parting = Parting(apart, f"made by {self._layer(value.node)}")
         if value.quant:
             return value.quant.quantize(expected, value.dtype)
-        return expected.astype(found.dtype, copy=False)
+        # Infinities that the comparison has made finite go on as they are.
+        return (stored if stored.dtype.kind == "f" else expected).astype(found.dtype, copy=False)
 
     def compare_weights(self, ends: Mapping[Value, Value]) -> None:
         """Where an op joins the same tensors in both graphs, its weights have to be the same too.

@@ -32,7 +32,9 @@ def _precision(node: Node) -> Precision:
     if all(x.is_known for x in node.operands):  # Unpacking a weight is exact.
         return Precision.FLOAT32
     in_bytes = any(x.dtype in (DType.INT8, DType.UINT8) and x.node for x in node.operands)
-    if node.is_quantized or in_bytes:
+    # These are imported as float operators, though their own runtime rounds their data to bytes.
+    rounds_inside = node.origin and node.origin.operator in ("DynamicQuantizeLSTM", "QAttention")
+    if node.is_quantized or in_bytes or rounds_inside:
         return Precision.QUANTIZED
     is_half = any(y.dtype in (DType.FLOAT16, DType.BFLOAT16) for y in node.outputs)
     return Precision.FLOAT16 if is_half else Precision.FLOAT32

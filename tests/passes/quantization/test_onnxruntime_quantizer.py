@@ -6,6 +6,7 @@ import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 from support.graphs import assert_close, weights
+from support.onnx_models import Call, check, fed, imported, parsed
 
 import lowerpy
 from lowerpy.ir import ops
@@ -67,3 +68,46 @@ def test_a_dynamic_model_is_hybrid(filters, tmp_path):
     layers = [node for node in nodes if isinstance(node.op, ops.Conv2D)]
     assert len(layers) >= 2
     assert all(node.inputs[1].quant and not node.output.quant for node in layers)
+
+
+@pytest.mark.parametrize("suffix", ["tflite", "circle"])
+@pytest.mark.parametrize("format", [QuantFormat.QDQ, QuantFormat.QOperator], ids=str)
+def test_verify_compares_each_quantized_layer(format, suffix, tmp_path):
+    options = {"quant_format": format, "activation_type": U8, "weight_type": I8}
+    converted(tmp_path, lambda *paths: quantization.quantize_static(*paths, Samples(), **options))
+    source, result = tmp_path / "quantized.onnx", tmp_path / f"model.{suffix}"
+    lowerpy.convert(source, result)
+    names = {value.name.partition("@")[0] for value in lowerpy.load(result).main.values()}
+    assert len({name[0] for name in names if name.endswith("_scaled")} & set("abcde")) >= 3
+    assert lowerpy.verify(source, result, [X]).ok
+
+
+def test_a_dynamic_product_of_rows_whose_length_is_not_declared():
+    model = parsed(
+        """
+        graph (float[2, 3, n] x) => (float[] y) <int8[2, 2] w = {1, -2, 3, 4}, float step = {0.5}> {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            sums = MatMulInteger(q, w, zero)
+            real = Cast<to = 1>(sums)
+            both = Mul(scale, step)
+            y = Mul(real, both)
+        }"""
+    )
+    check(model, [weights(2, 3, 2).data], tolerance=1e-2)
+
+
+def test_an_infinite_scale_is_refused():
+    call = Call("QuantizeLinear", [fed(X), np.float32(np.inf)])
+    with pytest.raises(lowerpy.Unsupported, match="scale is not finite"):
+        imported(call.model())
+
+
+@pytest.mark.parametrize("counted", [0, 1])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_quantized_average_in_ceil_mode(counted, dynamic):
+    x = np.random.default_rng(0).integers(0, 256, (1, 2, 8, 7), np.uint8)
+    scaling = [np.float32(0.1), np.uint8(9)] * 2
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}
+    attributes = window | {"ceil_mode": 1, "count_include_pad": counted}
+    call = Call("com.microsoft.QLinearAveragePool", [fed(x, 2, 3), *scaling], attributes)
+    check(call.model(dynamic), call.feeds, steps=1)

@@ -20,6 +20,7 @@ from lowerpy.ir.interpreter import Interpreter
 from lowerpy.passes import targets
 from lowerpy.passes.manager import Context
 from lowerpy.passes.targets import Target, fit, runs
+from lowerpy.passes.targets.rewrites.common import loop
 from lowerpy.tools import runtimes
 
 QUANT = Quantization(0.02, 3)
@@ -262,3 +263,12 @@ def test_int16_inside_a_model_runs_on_onert_at_the_same_steps():
     model = model_of([x], [ops.Dequantize()(ops.EltwiseAdd()(stored, stored)), ops.TensorShape()(stored)])
     arrays = random_inputs(model)
     assert_close(on_runtime("onert", model, arrays, strict=True), interpret(model, arrays), 0)
+
+
+def test_a_loop_on_float16_runs_on_onert():
+    x, count = f32(3), tensor(DType.INT32)
+    state = [count, build.cast(x, DType.FLOAT16)]
+    _, y = loop(lambda n, h: ops.EltwiseLess()(build.ints(0), n), lambda n, h: [n - 1, h + h], state)
+    model = model_of([x, count], [build.cast(y, DType.FLOAT32)])
+    arrays = random_inputs(model)
+    assert_close(on_runtime("onert", model, arrays, strict=True), interpret(model, arrays), 1e-3)

@@ -47,7 +47,7 @@ def _global_average(x: Value) -> Value:
 
 @handles("QLinearSigmoid", domain=MICROSOFT, function=ops.Sigmoid())
 @handles("QLinearLeakyRelu", domain=MICROSOFT, function=activations.leaky_relu)
-@handles("QLinearAveragePool", domain=MICROSOFT, function=pools.average_pool)
+@handles("QLinearAveragePool", domain=MICROSOFT, function=pools.average_pool_with_overhang)
 @handles("QLinearGlobalAveragePool", domain=MICROSOFT, function=_global_average)
 @handles("QLinearSoftmax", domain=MICROSOFT, function=activations.softmax, along=ops.TensorSoftmax)
 def unary(

@@ -41,6 +41,16 @@ def average_pool(x: Value, *, count_include_pad: int = 0, **attributes: Annotate
     return _applied(_pool(x, "average", counted=count_include_pad, **attributes), x)
 
 
+def average_pool_with_overhang(
+    x: Value, *, count_include_pad: int = 0, **attributes: Annotated[Any, _pool]
+) -> Value:
+    """onnxruntime's quantized average, which counts ceil mode's overhang along with the padding."""
+    pool = _pool(x, "average", counted=count_include_pad, **attributes)
+    if pool.count_padding and pool.ceil_mode:
+        pool = pool.replace(padding=pool.reach(ops.FeatureEncode()(x)), ceil_mode=False)
+    return _applied(pool, x)
+
+
 @handles("MaxPool")
 def max_pool(
     x: Value, *, outputs: int, storage_order: int = 0, **attributes: Annotated[Any, _pool]

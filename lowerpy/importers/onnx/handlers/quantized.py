@@ -25,7 +25,11 @@ _LEAST_SCALE = 1e-30  # Stands for 0, which no format allows.
 def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: int) -> Quantization | None:
     """The parameters as part of a type, if they are constant and a type can hold them."""
     scale, zero = folded(scale), folded(zero) if zero else constant(0)
-    if not (scale.is_known and zero.is_known and zero.dtype.is_integer and np.isfinite(scale.data).all()):
+    if scale.is_known and not np.isfinite(scale.data).all():
+        raise Unsupported(
+            "its scale is not finite; keep tensors that hold infinities, such as masks, from the quantizer"
+        )
+    if not (scale.is_known and zero.is_known and zero.dtype.is_integer):
         return None
     if scale.size == 1:
         return Quantization(scale.data.item(), zero.data.item())
