@@ -82,10 +82,12 @@ def beside_onnx2tf(arguments, scratch):
         for flags in ([], ["-nuo"]):
             shutil.rmtree(scratch / "out", ignore_errors=True)
             copy = shutil.copy(source, scratch)  # onnx2tf overwrites its input.
+            os.sync()  # Neither program should wait for the gigabytes that an earlier one wrote.
             run = watched([*onnx2tf_command(arguments.onnx2tf, copy, inputs), *flags], scratch)
             written = next(scratch.glob("out/*_float32.tflite"), None)
             runs += [run] if run and written and isolated(count_operators, written, inputs) else []
         pins = [f"--input-shape={x['name']}={','.join(map(str, x['concrete_shape']))}" for x in inputs]
+        os.sync()
         ours = min(watched([LOWERPY, "convert", source, scratch / f"{n}.tflite", *pins]) for n in range(3))
         if not runs:
             row(source.stem, ours[0], "no file that runs", "-", ours[1], "-")

@@ -67,17 +67,21 @@ def _size(size: Size, sources: Sequence[Value]) -> Value:
 def _derived_size(recipe: tuple[Any, ...], sources: Sequence[Value]) -> Value:
     kind, *operands = recipe
     if kind == "broadcast":
-        lengths = dict.fromkeys(n for x in sources for n in x.type.shape or ())
-        at_hand = [n for n in lengths if dims.broadcast_members(n) <= operands[0]]
-        others = operands[0].difference(*map(dims.broadcast_members, at_hand))
-        # A set has no order of its own, and the same model has to give the same file.
-        operands = at_hand + sorted(others, key=dims.sort_key)
+        return _broadcast_size(operands[0], sources)
     value, *rest = (_size(operand, sources) for operand in operands)
-    if kind == "broadcast":
-        for other in rest:
-            value = value + cast(ops.EltwiseEqual()(value, ints(1)), DType.INT32) * (other - 1)
-        return value
     return value // rest[0] if kind == "//" else maximum(value, 0)
+
+
+def _broadcast_size(members: frozenset[Size], sources: Sequence[Value]) -> Value:
+    """The first of the sizes that is not 1. An axis may stand for several of them."""
+    lengths = dict.fromkeys(n for x in sources for n in x.type.shape or ())
+    at_hand = [n for n in lengths if dims.broadcast_members(n) <= members]
+    # A set has no order of its own, and the same model has to give the same file.
+    others = sorted(members.difference(*map(dims.broadcast_members, at_hand)), key=dims.sort_key)
+    value, *rest = (_size(size, sources) for size in at_hand + others)
+    for other in rest:
+        value = value + cast(ops.EltwiseEqual()(value, ints(1)), DType.INT32) * (other - 1)
+    return value
 
 
 def _sum_of_product(value: Value, factor: Size, rest: Size, sources: Sequence[Value]) -> Value:

@@ -102,11 +102,7 @@ def loop(
             current = list(after)
             added.append(_tensors(additions))
     capacity = max(build.scalar(count) or 0, 0)
-    return (
-        _while_appending(step, state, count, go, capacity)
-        if has_sequences
-        else _while(step, list(state), count, go, capacity)
-    )
+    return (_while_appending if has_sequences else _while)(step, list(state), count, go, capacity)
 
 
 def _extended(sequence: Any, rows: Value) -> Pile:

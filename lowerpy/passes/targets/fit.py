@@ -94,7 +94,7 @@ class Fitter:
         return target.fallback is not None and not target.kernels(node) and self.fits(node, target.fallback)
 
     def guarded(self, node: Node) -> list[Node]:
-        is_at_risk = self.selects and node not in self.misfits and self.timings.of(node.operands) is Timing.LATE
+        is_at_risk = node not in self.misfits and self.timings.of(node.operands) is Timing.LATE
         return self.targets[Timing.LATE].guard_empty(node) if is_at_risk else [node]
 
     def first(self, rules: Iterable[Rule], node: Node, target: Target) -> list[Value]:
@@ -149,7 +149,7 @@ def fit(model: Model, context: Context) -> Counter[str]:
         )
     context.notes += fitter.notes.lines()
     context.will_not_run += [*faults, *announced.lines()]
-    for graph in model.all_graphs():
+    for graph in model.all_graphs() if fitter.selects else ():
         graph.nodes = [new for node in graph.nodes for new in fitter.guarded(node)]
     target.finish(model, context)
     return fitter.fired
