@@ -9,7 +9,7 @@ from lowerpy.passes.rules import rule
 from lowerpy.passes.targets import limits
 from lowerpy.passes.targets.late_shapes import giving, reading
 from lowerpy.passes.targets.rewrites import ranks
-from lowerpy.passes.targets.rewrites.common import filled
+from lowerpy.passes.targets.rewrites.common import entry, filled, iota, length
 from lowerpy.passes.targets.target import Limit
 
 _ACROSS_AXES = (ops.TensorReduce, ops.TensorSoftmax)
@@ -57,6 +57,16 @@ def _broadcasts_at_low_rank(node: Node) -> bool:
     return not is_risky or node.output.type.is_static or bool(limits.SAME_SHAPES.holds(node))
 
 
+@rule(ops.TensorBroadcast, quantized=True)
+def broadcast_by_gathering(op: Op, x: Value, shape: Value, *, node: Node) -> Value:
+    """broadcast  ->  a gather along each axis that may grow."""
+    x = build.with_rank(x, node.output.rank)
+    for axis, size in enumerate(node.output.shape):
+        if size != x.shape[axis]:
+            x = ops.TensorGather(axis)(x, build.minimum(iota(entry(shape, axis)), length(x.shape[axis], x) - 1))
+    return x
+
+
 def _can_be_guarded(node: Node) -> bool:
     is_at_risk = isinstance(node.op, ops.EltwiseSquaredDifference)
     is_at_risk |= isinstance(node.op, _ACROSS_AXES) and (
@@ -72,17 +82,39 @@ LIMITS = (
         _broadcasts_at_low_rank,
         (ranks.merge_eltwise_axes, ranks.broadcast_operands),
     ),
+    Limit(
+        "a result that cannot be empty",
+        lambda node: not isinstance(node.op, ops.TensorBroadcast) or node.output.type.is_static,
+        (broadcast_by_gathering,),
+    ),
     Limit("a tensor that cannot be empty", _can_be_guarded),
 )
 
 
 def guard(node: Node) -> list[Node]:
     """The nodes that stand in place of one whose operand may be empty."""
-    if not node.inputs or (x := node.inputs[0]).type.shape is None or x.type.is_static:
+    if not node.inputs or (x := node.inputs[0]).type.shape is None:
         return [node]
-    if isinstance(node.op, ops.TensorStridedSlice):
-        return _slice_backwards_if_empty(node)
-    return _compute_on_a_stand_in(node) if isinstance(node.op, _ACROSS_AXES) else [node]
+    nodes = [node]
+    if isinstance(node.op, ops.TensorStridedSlice) and not x.type.is_static:
+        nodes = _slice_backwards_if_empty(node)
+    elif isinstance(node.op, _ACROSS_AXES) and not x.type.is_static:
+        nodes = _compute_on_a_stand_in(node)
+    return [new for node in nodes for new in bar_shortcut(node)]
+
+
+def bar_shortcut(node: Node) -> list[Node]:
+    """A slice that keeps no row has one copied all the same, unless the last axis has a step other than 1."""
+    if not isinstance(op := node.op, ops.TensorStridedSlice):
+        return [node]
+    (x, *bounds), y = node.inputs, node.output
+    sizes = (size for axis, size in enumerate(x.shape[:-1]) if not op.shrink_axis_mask >> axis & 1)
+    if x.rank > 4 or all(isinstance(new, int) or new == old for old, new in zip(sizes, y.type.shape or ())):
+        return [node]
+    longer = (build.concat([vector, ints([last])], 0) for vector, last in zip(bounds, (0, 1, 2)))
+    every = 2**x.rank - 1
+    plain = op.replace(**{name: mask & every for name, mask in op.attributes.items()})
+    return giving(node, build.squeeze(plain(build.unsqueeze(x, [-1]), *longer), [-1]))
 
 
 def _is_occupied(x: Value) -> Value:

@@ -17,6 +17,7 @@ from lowerpy.passes.targets.late_shapes import (
     reading,
     size_inputs_late,
 )
+from lowerpy.passes.targets.onert_empty import bar_shortcut
 
 
 def work_around(model: Model, context: Context) -> None:
@@ -94,7 +95,8 @@ def _end_empty_slice(node: Node) -> list[Node]:
     if any(opened):
         end = end * [1 - bit for bit in opened] + [bit * ops.ENDLESS for bit in opened]
         node.op = op.replace(end_mask=op.end_mask - sum(bit << axis for axis, bit in enumerate(opened)))
-    return reading(node, [x, begin, end * build.cast(ops.EltwiseNot()(is_past), DType.INT32), strides])
+    *before, node = reading(node, [x, begin, end * build.cast(ops.EltwiseNot()(is_past), DType.INT32), strides])
+    return [*before, *bar_shortcut(node)]
 
 
 def _size_slice_late(node: Node) -> list[Node]:

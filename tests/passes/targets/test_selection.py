@@ -61,6 +61,7 @@ AFTER_SELECTION = {
     "columns": lambda x: build.slice_axis(x, 1, 1, 3),
     "first rows": lambda x: build.slice_axis(x, 0, 0, 2),
     "later rows": lambda x: build.slice_axis(x, 0, 1),
+    "broadcast": lambda x: build.broadcast(build.unsqueeze(x, [1]), [x.shape[0], 3, 4]),
     "unstack": lambda x: ops.TensorUnstack(1, 4).results(x)[2],
 }
 
@@ -72,6 +73,12 @@ def test_what_follows_a_selection_runs_however_many_rows_it_finds(name, hits, ru
     x, flags = f32(5, 4), tensor(DType.BOOL, 5)
     rows = ops.TensorGatherND()(x, ops.TensorNonZero()(flags))
     check(runtime, [x, flags], [AFTER_SELECTION[name](rows)], weights(5, 4).data * 3, np.arange(5) < hits)
+
+
+def test_a_slice_that_keeps_no_row_writes_none():
+    # The row is so long that writing it past the empty result would crash onert.
+    x = f32(None, 4_000_000)
+    check("onert", [x], [ops.TensorShape()(build.slice_axis(x, 0, 1))], np.ones((1, 4_000_000), np.float32))
 
 
 @pytest.mark.parametrize("count", [0, 3])
