@@ -51,9 +51,8 @@ def clear_dead_channels(op: Any, x: Value, w: Value, bias: Value | None, *rest: 
     is_dead = multipliers < _SMALLEST
     scales = np.where(is_dead, w.quant.scale.ravel() / multipliers * 2.0**-16, w.quant.scale.ravel())
     quant = Quantization(scales, w.quant.zero_point, w.quant.axis)
-    cleared = np.where(
-        is_dead.reshape(quant.spread(w.static_shape)[0].shape), quant.spread(w.static_shape)[1], w.data
-    )
+    spread_scales, zero_points = quant.spread(w.static_shape)
+    cleared = np.where(is_dead.reshape(spread_scales.shape), zero_points, w.data)
     bias = bias and constant(bias.data * ~is_dead, bias.dtype, Quantization(x.quant.scale * scales))
     return node.rebuilt(x, constant(cleared, w.dtype, quant, w.name), bias, *rest)
 

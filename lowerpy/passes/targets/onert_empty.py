@@ -52,7 +52,7 @@ def stretch_to_dynamic_sizes(op: Op, *inputs: Value, node: Node) -> tuple[Value,
 
 
 def _broadcasts_at_low_rank(node: Node) -> bool:
-    """Above rank 4 its loop writes one element before it looks at the sizes."""
+    """Above rank 4, broadcasting is not known to be safe on empty tensors."""
     is_risky = isinstance(node.op, ops.Eltwise) and len(node.output.type.shape or ()) > 4
     return not is_risky or node.output.type.is_static or bool(limits.SAME_SHAPES.holds(node))
 
