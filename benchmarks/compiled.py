@@ -2,8 +2,9 @@
 
     python benchmarks/compiled.py INDEX.json FOLDER... [--models FILE...]
 
-The index is the one that benchmarks/output.py takes. LiteRT (with XNNPACK) and onert run lowerpy's own
-conversions of each model. Times are the best of interleaved rounds; the build is one process, from nothing.
+The index is the one that benchmarks/output.py takes. LiteRT (with XNNPACK) and onert run lowerpy's
+own conversions of each model. Times are the best of interleaved rounds; the build is one process,
+from nothing.
 """
 
 import argparse
@@ -19,7 +20,12 @@ import numpy as np
 
 import lowerpy
 
-MODELS = ["resnet50_dynamo.onnx", "mobilenetv2_rand_dynamo.onnx", "yunet_n_320.onnx", "minilm_l6.onnx"]
+MODELS = [
+    "resnet50_dynamo.onnx",
+    "mobilenetv2_rand_dynamo.onnx",
+    "yunet_n_320.onnx",
+    "minilm_l6.onnx",
+]
 ROUNDS, SECONDS_A_ROUND = 5, 0.3
 
 
@@ -42,7 +48,9 @@ def on_litert(path, arrays):
     for slot, x in zip(model.get_input_details(), arrays):
         model.set_tensor(slot["index"], x)
     model.invoke()
-    return best_of(model.invoke), [model.get_tensor(slot["index"]) for slot in model.get_output_details()]
+    return best_of(model.invoke), [
+        model.get_tensor(slot["index"]) for slot in model.get_output_details()
+    ]
 
 
 def on_onert(path, arrays):
@@ -71,17 +79,27 @@ def compiled(folder, arrays, expected):
         x.tofile(file)
 
     def run(count):
-        command = [folder / "build" / "run", folder / "model.params", *files, "--repeat", str(count)]
+        command = [
+            folder / "build" / "run",
+            folder / "model.params",
+            *files,
+            "--repeat",
+            str(count),
+        ]
         return float(subprocess.check_output(command).split()[0])
 
     run(1)
     for file, y in zip(files[len(arrays) :], expected):
-        np.testing.assert_allclose(np.fromfile(file, y.dtype), y.ravel(), rtol=0, atol=1e-3 * np.abs(y).max())
+        np.testing.assert_allclose(
+            np.fromfile(file, y.dtype), y.ravel(), rtol=0, atol=1e-3 * np.abs(y).max()
+        )
     return run
 
 
 def measure(source, inputs, scratch):
-    """Milliseconds of compiled code, LiteRT and onert; the compilation; and the seconds of the build."""
+    """Milliseconds of compiled code, LiteRT and onert; the compilation; and the seconds of the
+    build.
+    """
     random = np.random.default_rng(0)
     arrays = [random.uniform(*x["range"], x["concrete_shape"]).astype(x["dtype"]) for x in inputs]
     shapes = {x["name"]: x["concrete_shape"] for x in inputs}
@@ -90,32 +108,43 @@ def measure(source, inputs, scratch):
     done = lowerpy.compile(source, scratch / "code", input_shapes=shapes)
     seconds = built(done.destination)
     litert, expected = on_litert(scratch / "model.tflite", arrays)
-    timers = [compiled(done.destination, arrays, expected), litert, on_onert(scratch / "model.circle", arrays)]
+    timers = [
+        compiled(done.destination, arrays, expected),
+        litert,
+        on_onert(scratch / "model.circle", arrays),
+    ]
     counts = [max(int(SECONDS_A_ROUND * 1000 / timer(2)), 2) for timer in timers]
     rounds = [[timer(count) for timer, count in zip(timers, counts)] for _ in range(ROUNDS)]
     return np.min(rounds, 0), done, seconds
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("index", type=Path)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--models", nargs="+", default=MODELS, help="file names in the index")
     arguments = parser.parse_args()
     entries = {entry["file"]: entry for entry in json.loads(arguments.index.read_text())}
     sources = {path.name: path for folder in arguments.folders for path in folder.iterdir()}
-    print("| Model | C++, ms | LiteRT, ms | onert, ms | Arena, MB | Arena / most alive | Build, s |")
+    print(
+        "| Model | C++, ms | LiteRT, ms | onert, ms | Arena, MB | Arena / most alive | Build, s |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|")
     times = []
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as scratch:
             best, done, seconds = measure(sources[name], entries[name]["inputs"], Path(scratch))
         times.append(best)
-        cells = " | ".join(f"{figure:.2f}" for figure in (*best, done.arena / 1e6, done.arena / done.peak))
+        cells = " | ".join(
+            f"{figure:.2f}" for figure in (*best, done.arena / 1e6, done.arena / done.peak)
+        )
         print(f"| {Path(name).stem} | {cells} | {seconds:.0f} |", flush=True)
     ours, litert, onert = map(geometric_mean, zip(*times))
     print(
-        f"\nIn geometric mean, {onert / ours:.1f} times as fast as onert, in {ours / litert:.2f} of LiteRT's time."
+        f"\nIn geometric mean, {onert / ours:.1f} times as fast as onert, in {ours / litert:.2f} "
+        "of LiteRT's time."
     )
 
 

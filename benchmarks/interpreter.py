@@ -3,7 +3,8 @@
     python benchmarks/interpreter.py FOLDER...
 
 It takes the float models in the folders that have a convolution or attention. An ONNX model is
-converted first, and both run the converted file. Each time is the best CPU time of interleaved runs.
+converted first, and both run the converted file. Each time is the best CPU time of interleaved
+runs.
 """
 
 import os
@@ -49,11 +50,16 @@ def measure(path, scratch):
     for slot, x in slots:
         litert.set_tensor(slot["index"], x)
     calls = (lambda: lowerpy.run(model, call.inputs), litert.invoke)
-    return [min(times) for times in zip(*([milliseconds(each) for each in calls] for _ in range(ROUNDS)))]
+    return [
+        min(times)
+        for times in zip(*([milliseconds(each) for each in calls] for _ in range(ROUNDS)))
+    ]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folders", nargs="+", type=Path)
     arguments = parser.parse_args()
     paths = [path for folder in arguments.folders for path in folder.iterdir()]
@@ -68,8 +74,13 @@ def main():
             continue
         if times:
             ratios.append(times[0] / times[1])
-            print(f"| {path.name} | {times[0]:.2f} | {times[1]:.2f} | {ratios[-1]:.1f} |", flush=True)
-    print(f"\n{geometric_mean(ratios):.2f} times LiteRT's time in geometric mean, over {len(ratios)} models.")
+            print(
+                f"| {path.name} | {times[0]:.2f} | {times[1]:.2f} | {ratios[-1]:.1f} |", flush=True
+            )
+    print(
+        f"\n{geometric_mean(ratios):.2f} times LiteRT's time in geometric mean, over "
+        f"{len(ratios)} models."
+    )
     if left_out:
         print(f"Did not convert or run: {', '.join(left_out)}.")
 

@@ -1,10 +1,11 @@
 """Time lowerpy as whole processes, each beside a peer in the same run. Linux only.
 
-    python benchmarks/speed.py onnx INDEX.json FOLDER... [--onnx2tf PATH]   ONNX to TFLite beside onnx2tf
-    python benchmarks/speed.py floor FOLDER...     TFLite to circle beside starting NumPy and copying the file
-    python benchmarks/speed.py commands MODEL...   every command and the API, beside the same floor
-    python benchmarks/speed.py depth               every command at 10,000 and 100,000 nodes
-    python benchmarks/speed.py size                time and memory for models of 1 and 3 GB
+    python benchmarks/speed.py onnx INDEX.json FOLDER... [--onnx2tf PATH]   ONNX to TFLite beside
+    onnx2tf python benchmarks/speed.py floor FOLDER...     TFLite to circle beside starting NumPy
+    and copying the file python benchmarks/speed.py commands MODEL...   every command and the API,
+    beside the same floor python benchmarks/speed.py depth               every command at 10,000 and
+    100,000 nodes python benchmarks/speed.py size                time and memory for models of 1 and
+    3 GB
 
 The index is the one that benchmarks/output.py takes.
 """
@@ -34,7 +35,10 @@ def seconds(*commands, rounds=5, cwd=None):
         subprocess.run(command, check=True, capture_output=True, cwd=cwd)
         return time.perf_counter() - started
 
-    return [min(times) for times in zip(*([once(command) for command in commands] for _ in range(rounds)))]
+    return [
+        min(times)
+        for times in zip(*([once(command) for command in commands] for _ in range(rounds)))
+    ]
 
 
 def watched(command, cwd=None):
@@ -43,9 +47,13 @@ def watched(command, cwd=None):
     The kernel keeps no peak of anonymous memory, so that one is sampled every 2 ms.
     """
     started, peaks = time.perf_counter(), {"VmHWM:": 0, "RssAnon:": 0}
-    process = subprocess.Popen(command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        command, cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     while process.poll() is None:
-        for key, *value in map(str.split, Path(f"/proc/{process.pid}/status").read_text().splitlines()):
+        for key, *value in map(
+            str.split, Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        ):
             if key in peaks:
                 peaks[key] = max(peaks[key], int(value[0]) * 1024 / 1e6)
         time.sleep(0.002)
@@ -68,7 +76,9 @@ def header(*titles):
 
 
 def row(*cells):
-    texts = (f"{cell:.{0 if cell >= 100 else 2}f}" if isinstance(cell, float) else cell for cell in cells)
+    texts = (
+        f"{cell:.{0 if cell >= 100 else 2}f}" if isinstance(cell, float) else cell for cell in cells
+    )
     print(f"| {' | '.join(texts)} |", flush=True)
 
 
@@ -86,16 +96,23 @@ def beside_onnx2tf(arguments, scratch):
             run = watched([*onnx2tf_command(arguments.onnx2tf, copy, inputs), *flags], scratch)
             written = next(scratch.glob("out/*_float32.tflite"), None)
             runs += [run] if run and written and isolated(count_operators, written, inputs) else []
-        pins = [f"--input-shape={x['name']}={','.join(map(str, x['concrete_shape']))}" for x in inputs]
+        pins = [
+            f"--input-shape={x['name']}={','.join(map(str, x['concrete_shape']))}" for x in inputs
+        ]
         os.sync()
-        ours = min(watched([LOWERPY, "convert", source, scratch / f"{n}.tflite", *pins]) for n in range(3))
+        ours = min(
+            watched([LOWERPY, "convert", source, scratch / f"{n}.tflite", *pins]) for n in range(3)
+        )
         if not runs:
             row(source.stem, ours[0], "no file that runs", "-", ours[1], "-")
             continue
         speedups.append((theirs := min(runs))[0] / ours[0])
         shares.append(ours[1] / theirs[1])
         row(source.stem, ours[0], theirs[0], speedups[-1], ours[1], theirs[1])
-    print(f"\n{geometric_mean(speedups):.1f} times faster in geometric mean, and {min(speedups):.1f} at least,")
+    print(
+        f"\n{geometric_mean(speedups):.1f} times faster in geometric mean, and "
+        f"{min(speedups):.1f} at least,"
+    )
     print(f"in {geometric_mean(shares):.2f} of the peak memory.")
 
 
@@ -103,10 +120,15 @@ def beside_floor(arguments, scratch):
     header("Model", "lowerpy, ms", "Floor, ms", "Ratio")
     ratios = []
     for source in sorted(path for folder in arguments.paths for path in folder.glob("*.tflite")):
-        ours, floor = seconds([LOWERPY, "convert", source, scratch / "a.circle"], floor_command(source, scratch))
+        ours, floor = seconds(
+            [LOWERPY, "convert", source, scratch / "a.circle"], floor_command(source, scratch)
+        )
         ratios.append(ours / floor)
         row(source.stem, ours * 1000, floor * 1000, ratios[-1])
-    print(f"\n{geometric_mean(ratios):.2f} times the floor in geometric mean, and {max(ratios):.2f} at most.")
+    print(
+        f"\n{geometric_mean(ratios):.2f} times the floor in geometric mean, and {max(ratios):.2f} "
+        "at most."
+    )
 
 
 def every_command(source, scratch):
@@ -130,7 +152,11 @@ def every_command(source, scratch):
     }
     # A new folder each time, or it would skip what is up to date.
     migrate = ["sh", "-c", '"$0" migrate "$1" "$(mktemp -d -p "$2")"', LOWERPY, zoo, scratch]
-    api = [sys.executable, "-c", "import lowerpy, sys; lowerpy.save(lowerpy.load(sys.argv[1]), sys.argv[2])"]
+    api = [
+        sys.executable,
+        "-c",
+        "import lowerpy, sys; lowerpy.save(lowerpy.load(sys.argv[1]), sys.argv[2])",
+    ]
     return {title: [LOWERPY, *words] for title, words in commands.items()} | {
         "migrate": migrate,
         "`load` and `save`": [*api, source, scratch / "c.circle"],
@@ -150,7 +176,10 @@ def commands(arguments, scratch):
     times = time_commands(arguments.paths, scratch, rounds=3)
     header("Seconds (times the floor)", *(path.name for path in arguments.paths))
     for title, cells in times.items():
-        row(title, *(f"{ours:.2f} ({ours / floor:.1f})" for ours, floor in zip(cells, times["the floor"])))
+        row(
+            title,
+            *(f"{ours:.2f} ({ours / floor:.1f})" for ours, floor in zip(cells, times["the floor"])),
+        )
 
 
 def depth(arguments, scratch):
@@ -173,13 +202,26 @@ def size(arguments, scratch):
                 runs.append([watched([LOWERPY, "convert", source, destination])])
                 runs[-1].append(watched(floor_command(tflite, scratch)))
             (ours, *memory), (floor, *_) = map(min, zip(*runs))
-            row(f"{gigabytes} GB, {source.suffix} to {destination.suffix}", ours, ours / floor, *memory)
+            row(
+                f"{gigabytes} GB, {source.suffix} to {destination.suffix}",
+                ours,
+                ours / floor,
+                *memory,
+            )
         subprocess.run([LOWERPY, "verify", onnx, tflite], check=True, capture_output=True)
 
 
 def main():
-    parts = {"onnx": beside_onnx2tf, "floor": beside_floor, "commands": commands, "depth": depth, "size": size}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parts = {
+        "onnx": beside_onnx2tf,
+        "floor": beside_floor,
+        "commands": commands,
+        "depth": depth,
+        "size": size,
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("part", choices=parts)
     parser.add_argument("paths", type=Path, nargs="*")
     parser.add_argument("--onnx2tf", default="onnx2tf", help="the program")

@@ -34,7 +34,9 @@ def sample():
         return y
 
     anchors = constant(np.ones((4, 4)), DType.FLOAT32)
-    post_process = ops.Opaque(POST_PROCESSING, (TensorType(DType.FLOAT32, (1, 10, 4)),), b"", custom=True)
+    post_process = ops.Opaque(
+        POST_PROCESSING, (TensorType(DType.FLOAT32, (1, 10, 4)),), b"", custom=True
+    )
     detections = post_process(head(4, "box_encodings"), head(2, "class_predictions"), anchors)
     return Model(Graph([image], [detections], output_names=["detections"]))
 

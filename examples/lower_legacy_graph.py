@@ -18,7 +18,9 @@ def weights(*shape):
 
 
 image = Value(TensorType(DType.FLOAT32, (1, 3, 8, 8)), "image")
-convolved = ops.Conv2D(padding="same")(ops.FeatureEncode()(image), ops.FilterEncode()(weights(3, 3, 3, 3)))
+convolved = ops.Conv2D(padding="same")(
+    ops.FeatureEncode()(image), ops.FilterEncode()(weights(3, 3, 3, 3))
+)
 features = ops.BiasAdd(axis=1)(ops.FeatureDecode()(convolved), weights(3))
 merged = ops.Elementwise("add")(features, image, weights(3, 1, 1))
 pooled = ops.Reduce(ops.ReduceFunc.MEAN, axes=(2, 3))(merged)

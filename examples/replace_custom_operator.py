@@ -21,14 +21,18 @@ def replace_transpose_bias(op, *operands):
     if op.operator != "Convolution2DTransposeBias":
         return None
     padding, stride_width, stride_height = struct.unpack_from("<3i", op.options)
-    return ops.TransposedConv2D(stride=(stride_height, stride_width), padding=PADDINGS[padding])(*operands)
+    return ops.TransposedConv2D(stride=(stride_height, stride_width), padding=PADDINGS[padding])(
+        *operands
+    )
 
 
 def sample():
     """A model with the custom operator, for when none is given."""
     x = Value(TensorType(DType.FLOAT32, (1, 4, 4, 3)), "features")
     result = TensorType(DType.FLOAT32, (1, 8, 8, 1))
-    custom = ops.Opaque("Convolution2DTransposeBias", (result,), struct.pack("<3i", 1, 2, 2), custom=True)
+    custom = ops.Opaque(
+        "Convolution2DTransposeBias", (result,), struct.pack("<3i", 1, 2, 2), custom=True
+    )
     mask = custom(x, constant(np.ones((1, 2, 2, 3)), DType.FLOAT32), constant([0.5], DType.FLOAT32))
     return Model(Graph([x], [mask], output_names=["mask"]))
 

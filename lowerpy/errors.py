@@ -21,7 +21,10 @@ class Unsupported(LowerpyError):
 
 
 class NotKnown(Unsupported):
-    """A rank, size or value is needed that only a run can tell. A rule that raises this declines."""
+    """A rank, size or value is needed that only a run can tell.
+
+    A rule that raises this declines.
+    """
 
 
 class InvalidInput(LowerpyError):
@@ -39,5 +42,11 @@ def within(place: object) -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name in a model cannot drive a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """`text` with control characters spelled out, so that a name in a model cannot drive a
+    terminal.
+    """
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )

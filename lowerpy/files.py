@@ -26,7 +26,10 @@ def map_file(path: Path) -> mmap.mmap:
 
 @contextmanager
 def _scratch_beside(path: Path) -> Iterator[Path]:
-    """A name on the same file system as `path`, so that a rename is atomic. It is removed at the end."""
+    """A name on the same file system as `path`, so that a rename is atomic.
+
+    It is removed at the end.
+    """
     scratch = path.with_name(f".lowerpy-{os.urandom(6).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +54,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def replacing_folder(path: Path) -> Iterator[Path]:
-    """A new folder whose files move into `path` only if the block succeeds. Other files there stay."""
+    """A new folder whose files move into `path` only if the block succeeds.
+
+    Other files there stay.
+    """
     path = path.resolve()
     with _scratch_beside(path) as scratch:
         scratch.mkdir()

@@ -17,7 +17,12 @@ CLASSES = 10
 def layers():
     """The CNN's filters and biases, in TFLite's layouts."""
     random = np.random.default_rng(0)
-    shapes = {"stem": (8, 3, 3, 3), "depthwise": (1, 3, 3, 8), "pointwise": (8, 1, 1, 8), "head": (CLASSES, 8)}
+    shapes = {
+        "stem": (8, 3, 3, 3),
+        "depthwise": (1, 3, 3, 8),
+        "pointwise": (8, 1, 1, 8),
+        "head": (CLASSES, 8),
+    }
     return {
         name: (
             random.uniform(-0.5, 0.5, shape).astype(np.float32),
@@ -48,10 +53,16 @@ def cnn_tflite(quantized):
         axis = 3 if layer == "depthwise" else 0
         others = None if layer == "head" else tuple(a for a in range(w.ndim) if a != axis)
         scale = np.abs(w).max(others, keepdims=True) / 127
-        stored = graph.constant(np.rint(w / scale), np.int8, name=names[0], quant=(scale.ravel(), 0))
+        stored = graph.constant(
+            np.rint(w / scale), np.int8, name=names[0], quant=(scale.ravel(), 0)
+        )
         graph.table.tensors[stored].quantization.quantizedDimension = axis
         scale = scale.ravel() * scales[x]
-        return [x, stored, graph.constant(np.rint(bias / scale), np.int32, name=names[1], quant=(scale, 0))]
+        return [
+            x,
+            stored,
+            graph.constant(np.rint(bias / scale), np.int32, name=names[1], quant=(scale, 0)),
+        ]
 
     def add(builtin, int8_version, inputs, result, table, **options):
         version = int8_version if quantized else 1
@@ -62,7 +73,9 @@ def cnn_tflite(quantized):
         options |= {"stride_h": stride, "stride_w": stride}
         if layer == "depthwise":
             options["depth_multiplier"] = 1
-            return add("DEPTHWISE_CONV_2D", 3, operands(x, layer), y, "DepthwiseConv2DOptions", **options)
+            return add(
+                "DEPTHWISE_CONV_2D", 3, operands(x, layer), y, "DepthwiseConv2DOptions", **options
+            )
         return add("CONV_2D", 3, operands(x, layer), y, "Conv2DOptions", **options)
 
     image = activation("image", (1, 32, 32, 3), -1, 1, graph.input)
@@ -83,7 +96,9 @@ def onnx_file(text, weights):
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + text)
     for node in model.graph.node:
         node.name = node.output[0]
-    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    model.graph.initializer.extend(
+        numpy_helper.from_array(array, name) for name, array in weights.items()
+    )
     onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()
 
@@ -112,8 +127,17 @@ def cnn_onnx():
 def attention_onnx():
     """One self-attention layer over token ids, with a dynamic length."""
     random = np.random.default_rng(1)
-    shapes = {"table": (100, 16), "wq": (16, 16), "wk": (16, 16), "wv": (16, 16), "gamma": (16,), "beta": (16,)}
-    weights = {name: random.uniform(-0.5, 0.5, shape).astype(np.float32) for name, shape in shapes.items()}
+    shapes = {
+        "table": (100, 16),
+        "wq": (16, 16),
+        "wk": (16, 16),
+        "wv": (16, 16),
+        "gamma": (16,),
+        "beta": (16,),
+    }
+    weights = {
+        name: random.uniform(-0.5, 0.5, shape).astype(np.float32) for name, shape in shapes.items()
+    }
     text = """
     attention (int64[1, length] tokens) => (float[1, length, 16] features) {
         embedded = Gather(table, tokens)

@@ -32,12 +32,19 @@ def test_replace_custom_operator(example):
     x = np.arange(48, dtype=np.float32).reshape(1, 4, 4, 3)
     # A filter of ones as wide as its stride spreads each pixel's sum over a square.
     expected = x.sum(3, keepdims=True).repeat(2, 1).repeat(2, 2) + 0.5
-    np.testing.assert_allclose(lowerpy.run("builtin.tflite", [x], runtime="litert")["mask"], expected)
+    np.testing.assert_allclose(
+        lowerpy.run("builtin.tflite", [x], runtime="litert")["mask"], expected
+    )
 
 
 def test_cut_detector_as_a_script_for_migrate(example):
     lowerpy.save(example("cut_detector.py")["sample"](), "zoo/ssd.tflite")
-    assert not lowerpy.migrate("zoo", "out", to="tflite", script=ROOT / "examples" / "cut_detector.py").failed
+    assert not lowerpy.migrate(
+        "zoo", "out", to="tflite", script=ROOT / "examples" / "cut_detector.py"
+    ).failed
     found = lowerpy.run("out/ssd.tflite", [np.ones((1, 8, 8, 3), np.float32)], runtime="litert")
-    assert {name: y.shape for name, y in found.items()} == {"raw_boxes": (1, 4, 4), "raw_scores": (1, 4, 2)}
+    assert {name: y.shape for name, y in found.items()} == {
+        "raw_boxes": (1, 4, 4),
+        "raw_scores": (1, 4, 2),
+    }
     np.testing.assert_allclose(found["raw_scores"], 4.8, rtol=1e-5)

@@ -27,4 +27,7 @@ def test_other_files_in_a_folder_stay(tmp_path):
     (tmp_path / "model").write_text("old")
     with replacing_folder(tmp_path) as folder:
         (folder / "model").write_text("new")
-    assert {entry.name: entry.read_text() for entry in tmp_path.iterdir()} == {"mine": "kept", "model": "new"}
+    assert {entry.name: entry.read_text() for entry in tmp_path.iterdir()} == {
+        "mine": "kept",
+        "model": "new",
+    }

@@ -1,35 +1,3 @@
 """The `lowerpy` command. Each subcommand is a module here that exposes a `command`."""
 
-import importlib
-from typing import Any
-
-import click
-
-from lowerpy import __version__
-from lowerpy.errors import LowerpyError, printable
-
-_COMMANDS = ("convert", "verify", "run", "inspect", "dump", "diff", "migrate", "compile", "ops", "passes")
-
-
-class _Commands(click.Group):
-    """Imports a subcommand only when it is asked for, and turns our errors into plain lines."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"lowerpy.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except LowerpyError as error:
-            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
-        except MemoryError:
-            raise click.ClickException("out of memory") from None
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="lowerpy")
-def main() -> None:
-    """Convert TFLite and ONNX models to circle, TFLite and C++, and look inside them."""
+from lowerpy.cli.group import main as main

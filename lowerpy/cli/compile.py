@@ -19,11 +19,15 @@ from lowerpy.errors import printable
     help="Portable C++ on Eigen (the default), or Arm Compute Library.",
 )
 @click.option(
-    "--acl-device", type=click.Choice(["neon", "opencl"]), help="Which layers acl uses; neon by default."
+    "--acl-device",
+    type=click.Choice(["neon", "opencl"]),
+    help="Which layers acl uses; neon by default.",
 )
 @options.input_shapes
 @click.option("--channels-last", is_flag=True, help="Make image inputs and outputs NHWC.")
-@click.option("--signature", metavar="KEY", help="The entry point to compile, of a model that has several.")
+@click.option(
+    "--signature", metavar="KEY", help="The entry point to compile, of a model that has several."
+)
 @click.option("-q", "--quiet", is_flag=True, help="Print only errors.")
 def command(source: Path, destination: Path, quiet: bool, **settings: Any) -> None:
     """Compile a model to a C++ class, its parameter file and a CMake project."""
@@ -32,6 +36,8 @@ def command(source: Path, destination: Path, quiet: bool, **settings: Any) -> No
     done = compile(source, destination, **settings)
     if not quiet:
         params, arena = map(options.byte_size, (done.params, done.arena))
-        click.echo(f"{destination}: {params} of parameters, an arena of {arena}, in {done.seconds:.2f} s")
+        click.echo(
+            f"{destination}: {params} of parameters, an arena of {arena}, in {done.seconds:.2f} s"
+        )
         for note in done.notes:
             click.echo(f"note: {printable(note)}")

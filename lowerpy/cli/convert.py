@@ -21,17 +21,42 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @click.argument("destination", type=options.PATH)
 @options.target
 @options.input_shapes
-@click.option("--channels-last", "all_channels_last", is_flag=True, help="Make image inputs and outputs NHWC.")
-@click.option("--channels-last-for", metavar="NAME", multiple=True, help="The same for one input or output.")
-@click.option("--inputs", metavar="NAME", multiple=True, help="Start at this tensor. Repeat for more.")
-@click.option("--outputs", metavar="NAME", multiple=True, help="End at this tensor. Repeat for more.")
-@click.option("--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs.")
-@click.option("--passes", metavar="A,B", multiple=True, callback=_split, help="The only optional passes to run.")
-@click.option("--skip-pass", "skip_passes", metavar="NAME", multiple=True, callback=_split, help="Leave one out.")
+@click.option(
+    "--channels-last", "all_channels_last", is_flag=True, help="Make image inputs and outputs NHWC."
+)
+@click.option(
+    "--channels-last-for", metavar="NAME", multiple=True, help="The same for one input or output."
+)
+@click.option(
+    "--inputs", metavar="NAME", multiple=True, help="Start at this tensor. Repeat for more."
+)
+@click.option(
+    "--outputs", metavar="NAME", multiple=True, help="End at this tensor. Repeat for more."
+)
+@click.option(
+    "--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs."
+)
+@click.option(
+    "--passes",
+    metavar="A,B",
+    multiple=True,
+    callback=_split,
+    help="The only optional passes to run.",
+)
+@click.option(
+    "--skip-pass",
+    "skip_passes",
+    metavar="NAME",
+    multiple=True,
+    callback=_split,
+    help="Leave one out.",
+)
 @click.option("--strict", is_flag=True, help="Refuse to write a file that the target will not run.")
 @click.option("--verify", is_flag=True, help="Run the source and the result, and compare them.")
 @click.option("--verify-each", is_flag=True, help="Check the IR after each pass.")
-@click.option("--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each change.")
+@click.option(
+    "--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each change."
+)
 @click.option("-v", "--verbose", is_flag=True, help="Show what each pass did.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only errors, and what will not run.")
 def command(
@@ -54,20 +79,25 @@ def command(
 
         settings["after_pass"] = pass_dumper(dump_passes)
     channels_last = all_channels_last or channels_last_for
-    done = convert(source, destination, channels_last=channels_last, passes=passes or None, **settings)
+    done = convert(
+        source, destination, channels_last=channels_last, passes=passes or None, **settings
+    )
     if verbose:
         _show_passes(done)
     if not quiet:
         size = options.byte_size(done.size)
         click.echo(
-            f"{destination}: {done.operators} operators, {size}, for {done.target}, in {done.seconds:.2f} s"
+            f"{destination}: {done.operators} operators, {size}, for {done.target}, in "
+            f"{done.seconds:.2f} s"
         )
         for note in done.notes:
             click.echo(f"note: {printable(note)}")
     for reason in done.will_not_run:
         click.echo(f"warning: will not run on {done.target}: {printable(reason)}", err=True)
     if verify:
-        _verify(source, done, quiet, input_shapes=settings["input_shapes"], channels_last=channels_last)
+        _verify(
+            source, done, quiet, input_shapes=settings["input_shapes"], channels_last=channels_last
+        )
 
 
 def _verify(source: Path, done: "Conversion", quiet: bool, **settings: Any) -> None:
@@ -78,7 +108,10 @@ def _verify(source: Path, done: "Conversion", quiet: bool, **settings: Any) -> N
     # A file that was said to run has to, so the interpreter may not stand in for onert.
     promised = done.target == "onert" and not done.will_not_run and runtimes.is_installed("onert")
     runtime = "onert" if promised else None
-    show(verify(source, done.destination, target=done.target, runtime=runtime, **settings), quiet=quiet)
+    show(
+        verify(source, done.destination, target=done.target, runtime=runtime, **settings),
+        quiet=quiet,
+    )
 
 
 def _show_passes(done: "Conversion") -> None:

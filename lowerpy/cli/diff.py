@@ -18,11 +18,17 @@ SHOWN = 25
 @click.option("--stage", type=STAGES, help="How far to convert both first.")
 @options.target
 @options.input_shapes
-@click.option("--tolerance", type=click.FloatRange(min=0), default=0.0, help="How far a weight may differ.")
-@click.option("--all", "show_all", is_flag=True, help=f"List more than {SHOWN} differences of a kind.")
+@click.option(
+    "--tolerance", type=click.FloatRange(min=0), default=0.0, help="How far a weight may differ."
+)
+@click.option(
+    "--all", "show_all", is_flag=True, help=f"List more than {SHOWN} differences of a kind."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 def command(first: Path, second: Path, show_all: bool, as_json: bool, **settings: Any) -> None:
-    """List what differs in two models' interface, operators and weights; exit with 1 if anything does."""
+    """List what differs in two models' interface, operators and weights; exit with 1 if anything
+    does.
+    """
     from lowerpy.tools.diff import KINDS, diff
 
     differences = diff(first, second, **settings)
@@ -35,7 +41,9 @@ def command(first: Path, second: Path, show_all: bool, as_json: bool, **settings
     else:
         for kind in KINDS:
             lines = [f"  {printable(found.message)}" for found in differences if found.kind == kind]
-            click.secho(f"{kind}: {len(lines) or 'no'} difference{'s' * (len(lines) != 1)}", bold=True)
+            click.secho(
+                f"{kind}: {len(lines) or 'no'} difference{'s' * (len(lines) != 1)}", bold=True
+            )
             if len(lines) > SHOWN and not show_all:
                 lines[SHOWN:] = [f"  and {len(lines) - SHOWN} more; --all lists them"]
             click.echo("".join(f"{line}\n" for line in lines), nl=False)

@@ -12,8 +12,16 @@ STAGES = click.Choice(["imported", "lowered", "final"])
 
 @click.command("dump")
 @click.argument("model", type=options.PATH)
-@click.option("-o", "--output", type=options.PATH, help="A .txt, .html, .dot, .graphml or .json file.")
-@click.option("--stage", type=STAGES, default="imported", help="How far to convert it first.", show_default=True)
+@click.option(
+    "-o", "--output", type=options.PATH, help="A .txt, .html, .dot, .graphml or .json file."
+)
+@click.option(
+    "--stage",
+    type=STAGES,
+    default="imported",
+    help="How far to convert it first.",
+    show_default=True,
+)
 @options.target
 @options.input_shapes
 def command(model: Path, output: Path | None, **settings: Any) -> None:

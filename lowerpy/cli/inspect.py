@@ -40,7 +40,9 @@ def _section(title: str, rows: Sequence[Sequence[object]], align: str) -> None:
 
 def _show(path: Path, found: "Summary") -> None:
     graphs = f" in {len(found.graphs)} graphs" if len(found.graphs) > 1 else ""
-    stored = ", ".join(f"{options.byte_size(size)} {dtype}" for dtype, size in found.weight_bytes.items())
+    stored = ", ".join(
+        f"{options.byte_size(size)} {dtype}" for dtype, size in found.weight_bytes.items()
+    )
     cost = f"{found.multiply_adds:,}"
     if found.uncounted_layers:
         cost = f"more than {cost}" if found.multiply_adds else "unknown"
@@ -58,25 +60,52 @@ def _show(path: Path, found: "Summary") -> None:
     _section("Inputs", [(x["name"], x["type"]) for x in found.inputs], "<<")
     _section("Outputs", [(y["name"], y["type"]) for y in found.outputs], "<<")
     for signature in found.signatures:
-        ends = [(side[:-1], end["name"], end["type"]) for side in ("inputs", "outputs") for end in signature[side]]
+        ends = [
+            (side[:-1], end["name"], end["type"])
+            for side in ("inputs", "outputs")
+            for end in signature[side]
+        ]
         repeats = (signature["inputs"], signature["outputs"]) == (found.inputs, found.outputs)
-        _section(f"Signature {signature['key']}", [("the inputs and outputs above",)] if repeats else ends, "<<<")
-    metadata = [(entry["name"], entry["text"] or options.byte_size(entry["size"])) for entry in found.metadata]
-    _section("Metadata", metadata + [(name, "attached file") for name in found.attached_files], "<<")
+        _section(
+            f"Signature {signature['key']}",
+            [("the inputs and outputs above",)] if repeats else ends,
+            "<<<",
+        )
+    metadata = [
+        (entry["name"], entry["text"] or options.byte_size(entry["size"]))
+        for entry in found.metadata
+    ]
+    _section(
+        "Metadata", metadata + [(name, "attached file") for name in found.attached_files], "<<"
+    )
     _section("Operators", [(count, name) for name, count in found.operators.items()], "><")
 
     layers = [("multiply-adds", "share", "parameters", "operator", "result", "name")]
     for layer in found.heaviest:
         count = layer["multiply_adds"]
-        work = ("?", "") if count is None else (f"{count:,}", f"{count / (found.multiply_adds or 1):.0%}")
+        work = (
+            ("?", "")
+            if count is None
+            else (f"{count:,}", f"{count / (found.multiply_adds or 1):.0%}")
+        )
         layers.append(
-            (*work, f"{layer['parameters']:,}", layer["operator"], layer["result"], _tail(layer["name"]))
+            (
+                *work,
+                f"{layer['parameters']:,}",
+                layer["operator"],
+                layer["result"],
+                _tail(layer["name"]),
+            )
         )
     _section("Heaviest layers", layers if found.heaviest else [], ">>><<<")
 
     verdict = "converts, but will not run:" if found.converts else "cannot be converted:"
     reasons = [(verdict,), *((f"- {reason}",) for reason in found.cannot_run)]
-    _section(f"Target {found.target}", reasons if found.cannot_run else [("every operator is supported",)], "<")
+    _section(
+        f"Target {found.target}",
+        reasons if found.cannot_run else [("every operator is supported",)],
+        "<",
+    )
 
 
 def _tail(name: str) -> str:

@@ -22,15 +22,34 @@ if TYPE_CHECKING:
 @click.argument("destination", metavar="DESTINATION_DIR", type=options.PATH)
 @click.option("--to", type=click.Choice(["circle", "tflite"]), default="circle", show_default=True)
 @options.target
-@click.option("--script", type=options.PATH, help="A Python file of rules and hooks to apply to each model.")
-@click.option("--verify", is_flag=True, help="Keep only the results that compute what their source does.")
+@click.option(
+    "--script", type=options.PATH, help="A Python file of rules and hooks to apply to each model."
+)
+@click.option(
+    "--verify", is_flag=True, help="Keep only the results that compute what their source does."
+)
 @click.option("--strict", is_flag=True, help="Fail a model that the target will not run.")
-@click.option("--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs.")
-@click.option("--keep-suffix", is_flag=True, help="Write a.onnx as a.onnx.circle, apart from a.tflite's.")
+@click.option(
+    "--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs."
+)
+@click.option(
+    "--keep-suffix", is_flag=True, help="Write a.onnx as a.onnx.circle, apart from a.tflite's."
+)
 @click.option("--force", is_flag=True, help="Convert even what is up to date.")
-@click.option("-j", "--jobs", type=click.IntRange(1), help="Models at once.  [default: one for each processor]")
-@click.option("--timeout", type=click.FloatRange(0, 1e6, min_open=True), help="The seconds that a model may take.")
-@click.option("--report", metavar="FILE.json", type=options.PATH, help="Also write the outcomes as JSON.")
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    help="Models at once.  [default: one for each processor]",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    help="The seconds that a model may take.",
+)
+@click.option(
+    "--report", metavar="FILE.json", type=options.PATH, help="Also write the outcomes as JSON."
+)
 def command(source: Path, destination: Path, report: Path | None, **settings: Any) -> None:
     """Convert every model in a folder tree, in parallel, skipping what is up to date."""
     import json
@@ -71,14 +90,29 @@ def _show(done: "Migration") -> None:
     rows = [("status", "operators", "size", "seconds", "model")]
     remarks = []
     for outcome in done.outcomes:
-        status = outcome.status + ", verified" * outcome.verified + ", will not run" * bool(outcome.will_not_run)
-        made = ("", "") if outcome.error else (f"{outcome.operators:,}", options.byte_size(outcome.size))
-        rows.append((status, *made, f"{outcome.seconds:.2f}" if outcome.seconds else "", outcome.source))
-        remarks += [("warning", outcome.source, f"will not run: {reason}") for reason in outcome.will_not_run]
+        status = (
+            outcome.status
+            + ", verified" * outcome.verified
+            + ", will not run" * bool(outcome.will_not_run)
+        )
+        made = (
+            ("", "")
+            if outcome.error
+            else (f"{outcome.operators:,}", options.byte_size(outcome.size))
+        )
+        rows.append(
+            (status, *made, f"{outcome.seconds:.2f}" if outcome.seconds else "", outcome.source)
+        )
+        remarks += [
+            ("warning", outcome.source, f"will not run: {reason}")
+            for reason in outcome.will_not_run
+        ]
     echo_table(rows, "<>>><")
     remarks += [("error", outcome.source, outcome.error) for outcome in done.failed]
     for level, name, text in remarks:
         lines = "\n  ".join(printable(line.strip()) for line in text.split("\n"))
         click.echo(f"{level}: {printable(name)}: {lines}", err=True)
     counts = Counter(outcome.status for outcome in done.outcomes)
-    click.echo(", ".join(f"{counts[status]} {status}" for status in ("converted", "up to date", "failed")))
+    click.echo(
+        ", ".join(f"{counts[status]} {status}" for status in ("converted", "up to date", "failed"))
+    )

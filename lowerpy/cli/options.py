@@ -9,15 +9,34 @@ import click
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def _parse_shapes(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
+def _parse_shapes(
+    ctx: click.Context, param: click.Parameter, texts: Sequence[str]
+) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for text in texts:
         name, equals, shape = text.rpartition("=")
         sizes = re.split(r"\s*[,xX*\u00d7]\s*|\s+", shape.strip("[]() ,"))
-        if not equals or not all(re.fullmatch(r"-1|[0-9]*", size) for size in sizes) or "" in sizes[1:]:
+        if (
+            not equals
+            or not all(re.fullmatch(r"-1|[0-9]*", size) for size in sizes)
+            or "" in sizes[1:]
+        ):
             raise click.BadParameter(f"{text!r} is not of the form NAME=1,3,224,224")
         shapes[name] = tuple(int(size) for size in sizes if size)
     return shapes
+
+
+class _Targets(click.Choice[str]):
+    """The names of the targets, looked up on use, since the passes are slow to import."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @property
+    def choices(self) -> Sequence[str]:  # type: ignore[override]
+        from lowerpy.passes import targets
+
+        return targets.names()
 
 
 input_shapes = click.option(
@@ -30,7 +49,7 @@ input_shapes = click.option(
 )
 target = click.option(
     "--target",
-    type=click.Choice(["onert", "litert", "generic"]),
+    type=_Targets(),
     help="The runtime that the result is for.",
 )
 

@@ -4,9 +4,9 @@ import click
 @click.command("passes")
 def command() -> None:
     """List the passes in the order in which they first run. Those marked * always run."""
-    from lowerpy.passes.pipeline import PIPELINE
+    from lowerpy.passes.plan import all_passes
 
-    labels = {step: step.name + " *" * (not step.optional) for step in PIPELINE}
+    labels = {step: step.name + " *" * (not step.optional) for step in all_passes()}
     width = max(map(len, labels.values()))
     for step, label in labels.items():
         click.echo(f"{label:{width}}  {step.description}")

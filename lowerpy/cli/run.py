@@ -12,7 +12,9 @@ from lowerpy.errors import InvalidInput, printable
 RUNTIME = click.Choice(["numpy", "onert", "litert", "litert-builtin", "onnxruntime"])
 
 
-def _read_inputs(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
+def _read_inputs(
+    ctx: click.Context, param: click.Parameter, texts: Sequence[str]
+) -> dict[str, Any]:
     import zipfile
 
     import numpy as np
@@ -28,7 +30,9 @@ def _read_inputs(ctx: click.Context, param: click.Parameter, texts: Sequence[str
         except OSError as error:
             raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
         except (ValueError, EOFError, zipfile.BadZipFile):
-            raise InvalidInput(f"{path} is not a file of NumPy arrays; write it with numpy.save") from None
+            raise InvalidInput(
+                f"{path} is not a file of NumPy arrays; write it with numpy.save"
+            ) from None
     return inputs
 
 
@@ -41,15 +45,23 @@ inputs = click.option(
     callback=_read_inputs,
     help="Data for an input, or FILE.npz for several by name. The others are random.",
 )
-seed = click.option("--seed", type=click.IntRange(0), default=0, help="The seed of the random inputs.")
+seed = click.option(
+    "--seed", type=click.IntRange(0), default=0, help="The seed of the random inputs."
+)
 
 
 @click.command("run")
 @click.argument("model", type=options.PATH)
 @inputs
-@click.option("-o", "--output", metavar="OUT.npz", type=options.PATH, help="Save the results by name.")
-@click.option("--runtime", type=RUNTIME, default="numpy", show_default=True, help="What to run it on.")
-@click.option("-t", "--tensor", "tensors", metavar="NAME", multiple=True, help="Also give this inner tensor.")
+@click.option(
+    "-o", "--output", metavar="OUT.npz", type=options.PATH, help="Save the results by name."
+)
+@click.option(
+    "--runtime", type=RUNTIME, default="numpy", show_default=True, help="What to run it on."
+)
+@click.option(
+    "-t", "--tensor", "tensors", metavar="NAME", multiple=True, help="Also give this inner tensor."
+)
 @click.option("--signature", metavar="KEY", help="The entry point to call.")
 @options.input_shapes
 @seed

@@ -14,5 +14,8 @@ def echo_table(rows: Iterable[Sequence[object]], align: str, indent: str = "") -
     """Print `rows`. `align` has a "<" or ">" for each column."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), WIDEST) for column in zip(*cells)]
-    lines = ("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths)) for row in cells)
+    lines = (
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths))
+        for row in cells
+    )
     click.echo("".join(f"{indent}{line.rstrip()}\n" for line in lines), nl=False)

@@ -16,10 +16,16 @@ if TYPE_CHECKING:
 @click.argument("converted", type=options.PATH)
 @run.inputs
 @options.input_shapes
-@click.option("--channels-last", is_flag=True, help="Images are NHWC, even where their shapes fit either way.")
+@click.option(
+    "--channels-last", is_flag=True, help="Images are NHWC, even where their shapes fit either way."
+)
 @options.target
 @click.option("--runtime", type=run.RUNTIME, help="Where the converted model has to run.")
-@click.option("--tolerance", type=click.FloatRange(0), help="The error allowed, as a share of the largest value.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    help="The error allowed, as a share of the largest value.",
+)
 @run.seed
 def command(source: Path, converted: Path, **settings: Any) -> None:
     """Check that a converted model computes what its source does."""

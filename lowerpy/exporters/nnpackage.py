@@ -17,8 +17,8 @@ MANIFEST = {
 }
 
 
-def write(model: Model, folder: Path) -> int:
-    """Fill `folder`, and return the number of operators written."""
+def write(model: Model, folder: Path) -> flatbuffer.Contents:
+    """Fill `folder` with the model and its manifest."""
     (folder / "metadata").mkdir(parents=True, exist_ok=True)
     (folder / "metadata" / "MANIFEST").write_text(json.dumps(MANIFEST, indent=2) + "\n")
     with open(folder / MODEL_FILE, "wb") as file:

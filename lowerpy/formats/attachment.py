@@ -1,6 +1,7 @@
 """The zip of label files that follows the flatbuffer in Google's models.
 
-A zip's directory holds offsets from the start of the file, so it is written anew whenever the zip moves.
+A zip's directory holds offsets from the start of the file, so it is written anew whenever the zip
+moves.
 """
 
 import io
@@ -32,7 +33,9 @@ def append(archive: Content, file: BinaryIO) -> None:
         if start < 0:
             raise ValueError
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        raise InvalidModel("the zip of attached files at the model's end is cut off or damaged") from None
+        raise InvalidModel(
+            "the zip of attached files at the model's end is cut off or damaged"
+        ) from None
     for entry in entries:
         entry.header_offset += file.tell() - start
     file.write(archive[start : source.start_dir])

@@ -1,7 +1,8 @@
 """A flatbuffer as plain data, checked against the bounds of the file as it is read.
 
-Every scalar field is present, at its default if need be; other fields only if the file has them. Vectors of
-32-bit integers, which are shapes and indices, become tuples. Other numeric vectors are views of the file.
+Every scalar field is present, at its default if need be; other fields only if the file has them.
+Vectors of 32-bit integers, which are shapes and indices, become tuples. Other numeric vectors are
+views of the file.
 """
 
 import mmap
@@ -39,7 +40,8 @@ def decode(content: Content, schema: Schema, root: str = "Model") -> tuple[Table
         return decoder.table(root, _unsigned(content, 0)[0]), decoder.end
     except (struct.error, EOFError):
         raise InvalidModel(
-            f"the file is cut off or damaged: it refers to data past its end, at {len(content):,} bytes"
+            f"the file is cut off or damaged: it refers to data past its end, at {len(content):,} "
+            "bytes"
         ) from None
 
 
@@ -77,11 +79,15 @@ class _Decoder:
 
     @property
     def too_new(self) -> str:
-        return f"the file is damaged, or newer than the {self.schema.format} schema that lowerpy knows"
+        return (
+            f"the file is damaged, or newer than the {self.schema.format} schema that lowerpy knows"
+        )
 
     def layout(self, name: str, vtable: int) -> _Layout:
         if vtable < 0:
-            raise InvalidModel(f"the file is damaged: a {name} table refers to data before its start")
+            raise InvalidModel(
+                f"the file is damaged: a {name} table refers to data before its start"
+            )
         count = max(struct.unpack_from("<H", self.content, vtable)[0] // 2 - 2, 0)
         self.spend(count)
         offsets = struct.unpack_from(f"<{count}H", self.content, vtable + 4)
@@ -100,7 +106,11 @@ class _Decoder:
             [field.name for _, field in present],
             {key: value for key, value in self.schema.defaults(name).items() if key not in tags},
             [(f.name, f.of) for _, f in present if f.is_inline and f.of],
-            [(f.name, at, self.reader(f)) for at, f in present if not f.is_inline and f.kind != "union"],
+            [
+                (f.name, at, self.reader(f))
+                for at, f in present
+                if not f.is_inline and f.kind != "union"
+            ],
             [(f.name, at, f.of) for at, f in present if f.kind == "union"],
         )
         return layout

@@ -1,7 +1,7 @@
 """Describe both schemas from their makers' bindings: `python -m lowerpy.formats.derive_schemas`.
 
-Importing the bindings takes longer than a whole conversion, so lowerpy ships these descriptions instead.
-Only this script and its test need `ai-edge-litert` and `circle-schema`.
+Importing the bindings takes longer than a whole conversion, so lowerpy ships these descriptions
+instead. Only this script and its test need `ai-edge-litert` and `circle-schema`.
 """
 
 import inspect
@@ -37,7 +37,11 @@ def snake_case(name: str) -> str:
 
 
 def enum_of(table: str, field: str) -> str | None:
-    named = (enum for enum, fields in ENUM_OF_FIELD.items() if {field, f"{table}.{field}"} & {*fields.split()})
+    named = (
+        enum
+        for enum, fields in ENUM_OF_FIELD.items()
+        if {field, f"{table}.{field}"} & {*fields.split()}
+    )
     return next(named, None)
 
 
@@ -81,7 +85,9 @@ def describe(classes: list[type]) -> dict[str, Any]:
         if hasattr(found, "GetRootAs"):
             tables[found.__name__] = describe_table(found)
         elif values := {name: value for name, value in vars(found).items() if type(value) is int}:
-            enums[found.__name__] = {name: value for name, value in values.items() if name[0] != "_"}
+            enums[found.__name__] = {
+                name: value for name, value in values.items() if name[0] != "_"
+            }
     used = {*ENUM_OF_FIELD, "BuiltinOperator"}
     return {"enums": {name: enums[name] for name in enums if name in used}, "tables": tables}
 
@@ -95,7 +101,9 @@ def descriptions() -> dict[str, dict[str, Any]]:
     from circle_schema.v0_6 import circle as old_circle
     from circle_schema.v0_10 import circle as new_circle
 
-    tflite = describe([found for _, found in inspect.getmembers(schema_py_generated, inspect.isclass)])
+    tflite = describe(
+        [found for _, found in inspect.getmembers(schema_py_generated, inspect.isclass)]
+    )
     circle, old = describe(circle_classes(new_circle)), describe(circle_classes(old_circle))
     # Older files may declare themselves channels-first, in a slot that has since been retired.
     circle["enums"]["DataFormat"] = old["enums"]["DataFormat"]
@@ -108,7 +116,9 @@ def as_text(description: dict[str, Any]) -> str:
     """JSON with one table or enum to a line, so that a change reads well in a diff."""
 
     def section(name: str) -> str:
-        lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in description[name].items())
+        lines = (
+            f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in description[name].items()
+        )
         return f' "{name}": {{\n' + ",\n".join(lines) + "\n }"
 
     return "{\n" + ",\n".join(map(section, description)) + "\n}\n"

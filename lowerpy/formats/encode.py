@@ -80,7 +80,9 @@ class _Encoder:
         try:
             return self.add(pack(vtable - place, *values))
         except (struct.error, OverflowError):
-            raise Unsupported(f"a number is too large for {self.schema.format}'s {name} table") from None
+            raise Unsupported(
+                f"a number is too large for {self.schema.format}'s {name} table"
+            ) from None
 
     def numbered(self, enum: str, name: str) -> int:
         try:
@@ -92,7 +94,8 @@ class _Encoder:
         known = self.schema.fields(name)
         if unknown := [field for field in table if field not in known]:
             raise Unsupported(f"{self.schema.format} has no field {name}.{unknown[0]}")
-        # A union's tag is an enum of the members' names, and takes its value from the union's own field.
+        # A union's tag is an enum of the members' names, and takes its value from the union's own
+        # field.
         tags = {f"{field}_type": known[field] for field in table if known[field].kind == "union"}
         fields = [known[field] for field in table if field not in tags]
         fields += [known[tag]._replace(name=union.name, of=union.of) for tag, union in tags.items()]
@@ -138,13 +141,16 @@ class _Encoder:
         try:
             return self.add(struct.pack(f"<I{len(values)}i", len(values), *values))
         except struct.error:
-            raise Unsupported(f"{list(values)} does not fit {self.schema.format}'s 32-bit integers") from None
+            raise Unsupported(
+                f"{list(values)} does not fit {self.schema.format}'s 32-bit integers"
+            ) from None
 
     def array(self, dtype: np.dtype[Any], values: Any) -> int:
         if type(values) is Following:
             return -values.gap
         content = values if isinstance(values, bytes) else np.asarray(values, dtype).tobytes()
-        # Zero points are mostly the same zeros, eight bytes to a channel, so equal vectors are written once.
+        # Zero points are mostly the same zeros, eight bytes to a channel, so equal vectors are
+        # written once.
         if (key := (dtype.itemsize, content)) not in self.arrays:
             content += bytes(-len(content) % 4)
             if dtype.itemsize != 4:

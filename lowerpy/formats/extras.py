@@ -1,7 +1,8 @@
-"""What the reader leaves for the writer, in the `extra` of values, origins, graphs and models.
+"""What the reader leaves for the writer, in the `extra` of values and models.
 
 Value
-    declared      (the shape that it was read with, the file's own fields), where the writer's would differ
+    declared      (the shape that it was read with, the file's own fields), where the writer's would
+        differ
     fields        fields of the Tensor table that are written as they are
     quantization  fields of the QuantizationParameters table likewise; tensors in them are values
     sparsity      the SparsityParameters table of an encoded constant
@@ -9,18 +10,10 @@ Value
     offset        its place in the offline memory plan, which was made for `planned_shape`
     unwritten     an operator reads it and none writes it, as with scratch space
     unreadable    it is stored in a way that the IR does not model, so operators on it are opaque
-Origin
-    version, form    the operator's version, which holds for as long as its `form_of` does
-    position         its index in its subgraph
-    options          those of KERNEL_OPTIONS that it has
-    fields           fields of the Operator table that are written as they are
-    intermediates    values that hold only a quantization
-Graph
-    index, operators    its index among the subgraphs, and how many operators it had
-    fields              fields of the SubGraph table that are written as they are
 Model
     metadata_buffer     the unnamed metadata of older files
-    plain_outputs       set for onert, which fails where an output or a subgraph's input is marked as dynamic
+    plain_outputs       set for onert, which fails where an output or a subgraph's input is marked
+        as dynamic
 """
 
 from functools import cached_property
@@ -37,7 +30,9 @@ UNPLANNED = -1
 
 def spelled(shape: Shape | None) -> tuple[int, ...] | None:
     """A shape with -1 for each dynamic size."""
-    return None if shape is None else tuple([size if isinstance(size, int) else -1 for size in shape])
+    return (
+        None if shape is None else tuple([size if isinstance(size, int) else -1 for size in shape])
+    )
 
 
 def form_of(node: Node) -> tuple[Any, ...]:
@@ -46,9 +41,13 @@ def form_of(node: Node) -> tuple[Any, ...]:
 
 
 class StoredBlocks(Quantization):
-    """A blockwise quantization whose scales stay in the file until they are needed: they can be gigabytes."""
+    """A blockwise quantization whose scales stay in the file until they are needed: they can be
+    gigabytes.
+    """
 
-    def __init__(self, scales: Value, zero_points: Value | None, shape: tuple[int, ...], block: int) -> None:
+    def __init__(
+        self, scales: Value, zero_points: Value | None, shape: tuple[int, ...], block: int
+    ) -> None:
         self.tensors, self.axis, self.block = (scales, zero_points), len(shape) - 1, block
         self.blocks = (*shape[:-1], -(-shape[-1] // block))
 
@@ -63,7 +62,9 @@ class StoredBlocks(Quantization):
     @cached_property
     def zero_point(self) -> Array:  # type: ignore[override]
         stored = self.tensors[1]
-        return np.broadcast_to(np.int64(stored.data.reshape(self.blocks) if stored else 0), self.blocks)
+        return np.broadcast_to(
+            np.int64(stored.data.reshape(self.blocks) if stored else 0), self.blocks
+        )
 
     def __repr__(self) -> str:
         return f"{{{self.tensors[0].size} scales on axis {self.axis} in blocks of {self.block}}}"

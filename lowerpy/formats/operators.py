@@ -26,7 +26,9 @@ def named(name: str, field: str, values: dict[str, Any]) -> Attribute:
             raise Unsupported(f"the file format cannot hold the {name} {key}")
         return table[key]
 
-    return Attribute(name, field, lambda key, _: look_up(values, key), lambda key, _: look_up(spellings, key))
+    return Attribute(
+        name, field, lambda key, _: look_up(values, key), lambda key, _: look_up(spellings, key)
+    )
 
 
 def derived(field: str, compute: Callable[[Node], Any]) -> Attribute:
@@ -57,7 +59,9 @@ def dtype(field: str) -> Attribute:
     return named("dtype", field, dict(DType.__members__))
 
 
-ACTIVATION = named("activation", "fused_activation_function", {"NONE": None, **Activation.__members__})
+ACTIVATION = named(
+    "activation", "fused_activation_function", {"NONE": None, **Activation.__members__}
+)
 PADDING = named("padding", "padding", {"SAME": "same", "VALID": "valid"})
 AXES = Attribute("axes", 1, lambda found, operands: normalize_axes(found, operands[0].rank))
 LAST_AXIS = Attribute("axis", RESULT, lambda _, operands: operands[0].rank - 1)
@@ -72,10 +76,12 @@ _COMPOSITE_OPTIONS = ("composite_attributes", "composite_attributes_format", "ve
 def _squeezed_axes(found: tuple[int, ...] | None, operands: Operands) -> tuple[int, ...]:
     """No axes means all of length 1."""
     x = operands[0]
-    return normalize_axes(found or [axis for axis, size in enumerate(x.static_shape) if size == 1], x.rank)
+    return normalize_axes(
+        found or [axis for axis, size in enumerate(x.static_shape) if size == 1], x.rank
+    )
 
 
-def _names_its_axes(node: Any) -> bool:
+def _names_its_axes(node: Node[ops.TensorSqueeze]) -> bool:
     return bool(node.op.axes) or not any(may_equal(size, 1) for size in node.inputs[0].shape)
 
 
@@ -87,7 +93,9 @@ def _new_shape(node: Node) -> tuple[int, ...] | None:
 
 def _depth_multiplier(node: Node) -> int:
     inputs, outputs = ((value.type.shape or (None,))[-1] for value in node.inputs[:2])
-    return outputs // inputs if isinstance(inputs, int) and isinstance(outputs, int) and inputs else 1
+    return (
+        outputs // inputs if isinstance(inputs, int) and isinstance(outputs, int) and inputs else 1
+    )
 
 
 def _composite_options(options: Mapping[str, Any], node: Node) -> list[Any]:
@@ -104,12 +112,14 @@ def _batch_dims(found: int, operands: Operands) -> Any:
     return found + operands[1].rank if found < 0 else found
 
 
-def _on_last_axis(node: Any) -> bool:
+def _on_last_axis(node: Node[ops.Scan]) -> bool:
     return bool(node.op.axis == node.inputs[0].rank - 1)
 
 
 def _alike(a: Value, b: Value) -> bool:
-    """Whether the two have one shape, as far as is known, with no sign that either is meant to broadcast."""
+    """Whether the two have one shape, as far as is known, with no sign that either is meant to
+    broadcast.
+    """
     pairs = zip(a.type.shape or (), b.type.shape or ())
     return a.type.shape_may_equal(b.type.shape) and all((m == 1) == (n == 1) for m, n in pairs)
 
@@ -121,7 +131,9 @@ def _adds_alike(node: Node) -> bool:
 def _selects_alike(node: Node) -> bool:
     """SELECT takes a vector of conditions to run along the first axis, not the last."""
     condition, a, b = node.inputs
-    return _alike(a, b) and (not condition.rank or (condition.rank == a.rank and _alike(condition, a)))
+    return _alike(a, b) and (
+        not condition.rank or (condition.rank == a.rank and _alike(condition, a))
+    )
 
 
 def _has(position: int, present: bool = True) -> Callable[[Node], bool]:
@@ -133,10 +145,13 @@ def _reduction(builtin: str, func: ReduceFunc) -> Row:
 
 
 def _arg_reduction(builtin: str, table: str, func: ReduceFunc) -> Row:
-    return Row(builtin, ops.TensorArgReduce, table, axis(1), dtype("output_type"), implied={"func": func})
+    return Row(
+        builtin, ops.TensorArgReduce, table, axis(1), dtype("output_type"), implied={"func": func}
+    )
 
 
-# Where one op has several rows, a node keeps the operator that it came as, or else takes the first that fits.
+# Where one op has several rows, a node keeps the operator that it came as, or else takes the first
+# that fits.
 # fmt: off
 ROWS = [
     Row("ABS", ops.EltwiseAbs, "Abs"),
@@ -199,7 +214,8 @@ ROWS = [
         derived("out_data_type", lambda node: node.output.dtype.name)),
     Row("DENSIFY", ops.Densify, "Densify"),
     Row("DEQUANTIZE", ops.Dequantize, "Dequantize"),
-    Row("QUANTIZE", ops.Quantize, "Quantize", RESULT_DTYPE, Attribute("quant", RESULT, lambda y, _: y.quant),
+    Row("QUANTIZE", ops.Quantize, "Quantize", RESULT_DTYPE,
+        Attribute("quant", RESULT, lambda y, _: y.quant),
         when=lambda node: node.output.quant),
 
     Row("AVERAGE_POOL_2D", ops.AvgPool2D, "Pool2D", *POOL, implied=UNDILATED),
@@ -252,13 +268,17 @@ ROWS = [
         when=_names_its_axes),
     Row("TILE", ops.TensorTile, "Tile"),
     Row("TRANSPOSE", ops.TensorTranspose, "Transpose",
-        Attribute("perm", 1, lambda perm, _: tuple(normalize_axis(axis, len(perm)) for axis in perm))),
+        Attribute("perm", 1, lambda perm,
+            _: tuple(normalize_axis(axis, len(perm)) for axis in perm))),
 
     Row("CONCATENATION", ops.TensorConcat, "Concatenation", axis()),
-    Row("PACK", ops.TensorStack, "Pack", axis(new=1), derived("values_count", lambda node: len(node.inputs))),
+    Row("PACK", ops.TensorStack, "Pack", axis(new=1),
+        derived("values_count", lambda node: len(node.inputs))),
     Row("UNPACK", ops.TensorUnstack, "Unpack", axis(), Attribute("count", "num")),
-    Row("SPLIT", ops.TensorSplit, "Split", axis(0), Attribute("count", "num_splits"), when=_has(1, False)),
-    Row("SPLIT_V", ops.TensorSplit, "SplitV", axis(2), Attribute("count", "num_splits"), when=_has(1)),
+    Row("SPLIT", ops.TensorSplit, "Split", axis(0), Attribute("count", "num_splits"),
+        when=_has(1, False)),
+    Row("SPLIT_V", ops.TensorSplit, "SplitV", axis(2), Attribute("count", "num_splits"),
+        when=_has(1)),
     Row("SLICE", ops.TensorSlice, "Slice"),
     Row("STRIDED_SLICE", ops.TensorStridedSlice, "StridedSlice", *MASKS),
     Row("PAD", ops.TensorConstantPad, "Pad", when=_has(2, False)),
@@ -271,7 +291,8 @@ ROWS = [
 
     Row("DYNAMIC_UPDATE_SLICE", ops.TensorUpdateSlice, "DynamicUpdateSlice"),
     Row("EMBEDDING_LOOKUP", ops.EmbeddingLookup),
-    Row("GATHER", ops.TensorGather, "Gather", axis(), Attribute("batch_dims", "batch_dims", _batch_dims)),
+    Row("GATHER", ops.TensorGather, "Gather", axis(),
+        Attribute("batch_dims", "batch_dims", _batch_dims)),
     Row("GATHER_ND", ops.TensorGatherND, "GatherNd"),
     Row("NON_MAX_SUPPRESSION_V4", ops.NonMaxSuppression, "NonMaxSuppressionV4"),
     Row("ONE_HOT", ops.TensorOneHot, "OneHot", axis(new=1)),
@@ -287,7 +308,8 @@ ROWS = [
     Row("ASSIGN_VARIABLE", ops.AssignVariable, "AssignVariable"),
     Row("READ_VARIABLE", ops.ReadVariable, "ReadVariable", Attribute("type", RESULT)),
     Row("VAR_HANDLE", ops.VariableHandle, "VarHandle",
-        *(Attribute(name, name, lambda text, _: text or "") for name in ("container", "shared_name"))),
+        *(Attribute(name, name, lambda text, _: text or "") for name in ("container",
+            "shared_name"))),
     Row("CALL_ONCE", ops.CallOnce, "CallOnce", Attribute("body", "init_subgraph_index")),
     Row("IF", ops.If, "If", Attribute("then_branch", "then_subgraph_index"),
         Attribute("else_branch", "else_subgraph_index")),
@@ -296,7 +318,8 @@ ROWS = [
     Row("STABLEHLO_COMPOSITE", ops.Call, "StableHLOComposite",
         Attribute("body", "decomposition_subgraph_index"),
         Attribute("function", "name", lambda text, _: text or ""),
-        Attribute("options", _COMPOSITE_OPTIONS, lambda found, _: dict(zip(_COMPOSITE_OPTIONS, found)),
+        Attribute("options", _COMPOSITE_OPTIONS, lambda found,
+            _: dict(zip(_COMPOSITE_OPTIONS, found)),
                   _composite_options)),
 
     # Only circle has these.
@@ -315,7 +338,12 @@ for _row in ROWS:
 def row_for(node: Node) -> Row | None:
     """The row that writes this node, if one does."""
     rows = BY_OP.get(type(node.op), [])
-    if node.origin and (own := BY_BUILTIN.get(node.origin.operator)) in rows and own and own.fits(node):
+    if (
+        node.origin
+        and (own := BY_BUILTIN.get(node.origin.operator)) in rows
+        and own
+        and own.fits(node)
+    ):
         return own
     return next((row for row in rows if row.fits(node)), None)
 

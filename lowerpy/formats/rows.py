@@ -7,7 +7,8 @@ from lowerpy.errors import Unsupported
 from lowerpy.formats.schema import Table
 from lowerpy.ir import Node, Op, TensorType, Value, build
 
-# Options that choose among a runtime's kernels, not what is computed. They travel on the node's origin.
+# Options that choose among a runtime's kernels, not what is computed. They travel on the node's
+# origin.
 KERNEL_OPTIONS = ("asymmetric_quantize_inputs", "quantized_bias_type", "pot_scale_int16")
 # Stands for the declared type of the first result, as the place of an attribute.
 RESULT = "result"
@@ -18,7 +19,9 @@ def refers_to_subgraphs(field: str) -> bool:
 
 
 class Operator(NamedTuple):
-    """An operator in the file's terms, except that its options hold graphs in place of their indices."""
+    """An operator in the file's terms, except that its options hold graphs in place of their
+    indices.
+    """
 
     builtin: str
     inputs: Sequence[Any]
@@ -27,10 +30,12 @@ class Operator(NamedTuple):
 
 
 class Attribute(NamedTuple):
-    """An attribute and its place: an option's name, several, the position of a constant operand, or RESULT.
+    """An attribute and its place: an option's name, several, the position of a constant operand, or
+    RESULT.
 
-    `read` takes what is in that place and the op's operands; `write` takes the attribute and its node.
-    Either raises Unsupported for what the other side cannot say. One with no name is only written.
+    `read` takes what is in that place and the op's operands; `write` takes the attribute and its
+    node. Either raises Unsupported for what the other side cannot say. One with no name is only
+    written.
     """
 
     name: str
@@ -42,9 +47,9 @@ class Attribute(NamedTuple):
 class Row:
     """One operator, both ways.
 
-    `order` gives, for each of the op's operands, its position in the file. `implied` holds the attributes
-    that the operator has no way to vary. `when` is a further test of a node, and `slots` the number of
-    inputs that readers count on even where some are absent.
+    `order` gives, for each of the op's operands, its position in the file. `implied` holds the
+    attributes that the operator has no way to vary. `when` is a further test of a node, and `slots`
+    the number of inputs that readers count on even where some are absent.
     """
 
     def __init__(
@@ -55,7 +60,7 @@ class Row:
         *attributes: Attribute,
         order: tuple[int, ...] = (),
         implied: Mapping[str, Any] | None = None,
-        when: Callable[[Node], object] = lambda node: True,
+        when: Callable[[Node[Any]], object] = lambda node: True,
         slots: int = 0,
     ) -> None:
         self.builtin, self.op, self.attributes = builtin, op, attributes
@@ -63,7 +68,9 @@ class Row:
         self.order, self.implied, self.when, self.slots = order, implied or {}, when, slots
         self.positions = sorted(place for _, place, _, _ in attributes if isinstance(place, int))
         places = (place if isinstance(place, tuple) else [place] for _, place, _, _ in attributes)
-        self.fields = {field for fields in places for field in fields if isinstance(field, str)} - {RESULT}
+        self.fields = {field for fields in places for field in fields if isinstance(field, str)} - {
+            RESULT
+        }
 
     def read(self, operator: Operator, results: Sequence[TensorType]) -> tuple[Op, Sequence[Any]]:
         """The op and its operands."""
@@ -80,7 +87,9 @@ class Row:
             if not name:
                 continue
             if isinstance(place, int):
-                if not (inputs[place] and inputs[place].is_constant and inputs[place].dtype.is_integer):
+                if not (
+                    inputs[place] and inputs[place].is_constant and inputs[place].dtype.is_integer
+                ):
                     raise Unsupported(f"its {name} is not a constant")
                 found = inputs[place].ints()
             elif isinstance(place, tuple):
@@ -91,7 +100,9 @@ class Row:
         return self.op(**values), operands
 
     def fits(self, node: Node) -> bool:
-        return all(getattr(node.op, name) == self.implied[name] for name in self.implied) and bool(self.when(node))
+        return all(getattr(node.op, name) == self.implied[name] for name in self.implied) and bool(
+            self.when(node)
+        )
 
     def write(self, node: Node) -> Operator:
         inputs: list[Value | None] = list(node.inputs)
@@ -103,7 +114,9 @@ class Row:
             if isinstance(place, int):
                 inputs.insert(place, build.ints(value))
             elif isinstance(place, tuple):
-                options.update((field, part) for field, part in zip(place, value) if part is not None)
+                options.update(
+                    (field, part) for field, part in zip(place, value) if part is not None
+                )
             elif place != RESULT and value is not None:
                 options[place] = value
         while len(inputs) > self.slots and inputs[-1] is None:

@@ -1,7 +1,8 @@
 """The two schemas, as `derive_schemas.py` describes them.
 
-circle and TFLite clash in a few numbers, so everything above this layer goes by name. A table is a dict by
-field name, an enum value is its name, and a union is a pair of the member's name and its table.
+circle and TFLite clash in a few numbers, so everything above this layer goes by name. A table is a
+dict by field name, an enum value is its name, and a union is a pair of the member's name and its
+table.
 """
 
 import json
@@ -69,7 +70,9 @@ class Schema:
         return fields
 
     def defaults(self, table: str) -> Table:
-        return {field.name: field.default for field in self.fields(table).values() if field.is_inline}
+        return {
+            field.name: field.default for field in self.fields(table).values() if field.is_inline
+        }
 
 
 @cache

@@ -22,7 +22,9 @@ READABLE = PLAIN | PACKED | {DType.BFLOAT16, DType.STRING}
 
 def check_size(raw: Array, dtype: DType, count: int) -> None:
     if dtype.bits and raw.size != (needed := -(-count * dtype.bits // 8)):
-        raise InvalidModel(f"its buffer has {raw.size:,} bytes, but its type and shape need {needed:,}")
+        raise InvalidModel(
+            f"its buffer has {raw.size:,} bytes, but its type and shape need {needed:,}"
+        )
 
 
 def elements(raw: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -32,7 +34,8 @@ def elements(raw: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
     if dtype in PLAIN:
         return raw.view(dtype.numpy).reshape(shape)
     if dtype in PACKED:
-        # Each field moves to the top of a byte and back, which extends its sign. The lowest comes first.
+        # Each field moves to the top of a byte and back, which extends its sign. The lowest comes
+        # first.
         on_top = raw[:, None] << np.arange(8 - dtype.bits, -1, -dtype.bits, dtype=np.uint8)
         flat = (on_top.view(dtype.numpy) >> (8 - dtype.bits)).ravel()[:count]
     elif dtype is DType.BFLOAT16:
@@ -80,7 +83,9 @@ def _densified(raw: Array, dtype: DType, shape: tuple[int, ...], sparsity: Table
             along[axis] = along[axis] * levels[inner]["dense_size"] + along[inner]
         places = np.ravel_multi_index([along[axis] for axis in range(len(shape))], shape)
     except (LookupError, ValueError) as error:
-        raise InvalidModel(f"a sparse tensor's indices do not fit its shape {list(shape)}") from error
+        raise InvalidModel(
+            f"a sparse tensor's indices do not fit its shape {list(shape)}"
+        ) from error
     dense = np.zeros(shape, dtype.numpy)
     dense.ravel()[places] = elements(raw, dtype, places.shape)
     return dense
@@ -115,14 +120,20 @@ def stored(value: Value) -> Array:
         return data
     if dtype in PACKED:
         shifts = np.arange(0, 8, dtype.bits, dtype=np.uint8)
-        fields = np.pad(data.ravel().view(np.uint8), (0, -data.size % shifts.size)) & (2**dtype.bits - 1)
+        fields = np.pad(data.ravel().view(np.uint8), (0, -data.size % shifts.size)) & (
+            2**dtype.bits - 1
+        )
         return np.asarray(np.bitwise_or.reduce(fields.reshape(-1, shifts.size) << shifts, axis=1))
     if dtype is DType.BFLOAT16:
         bits = data.ravel().view(np.uint32)
         to_nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
-        return (np.where(np.isnan(data.ravel()), bits | 0x400000, to_nearest_even) >> 16).astype(np.uint16)
+        return (np.where(np.isnan(data.ravel()), bits | 0x400000, to_nearest_even) >> 16).astype(
+            np.uint16
+        )
     if dtype is DType.STRING:
         texts = [text.encode() if isinstance(text, str) else text for text in data.flat]
         bounds = np.cumsum([4 * (len(texts) + 2), *map(len, texts)])
-        return np.frombuffer(np.array([len(texts), *bounds], np.int32).tobytes() + b"".join(texts), np.uint8)
+        return np.frombuffer(
+            np.array([len(texts), *bounds], np.int32).tobytes() + b"".join(texts), np.uint8
+        )
     raise Unsupported(f"lowerpy cannot write new {dtype.name} constants")

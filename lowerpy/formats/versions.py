@@ -1,7 +1,9 @@
-"""Operator versions. LiteRT looks a kernel up by version, and an old runtime refuses one that is too new.
+"""Operator versions. LiteRT looks a kernel up by version, and an old runtime refuses one that is
+too new.
 
-An operator's version is the highest whose traits it has, and 1 if there is none. Traits joined by + are all
-needed. A trait is the type of the main operand, the name of an option that is set, or one from `_traits`.
+An operator's version is the highest whose traits it has, and 1 if there is none. Traits joined by +
+are all needed. A trait is the type of the main operand, the name of an option that is set, or one
+from `_traits`.
 """
 
 from collections.abc import Sequence
@@ -14,7 +16,8 @@ _VERSIONS: dict[str, dict[int, str]] = {
     "ABS": {2: "INT8 UINT8", 3: "INT16", 4: "INT16+unquantized", 5: "INT32"},
     "ADD": {2: "INT8", 3: "INT16", 4: "INT64", 5: "INT16+unquantized", 6: "FLOAT16"},
     "ARG_MAX ARG_MIN": {2: "INT8", 3: "BOOL"},
-    "AVERAGE_POOL_2D MAX_POOL_2D TANH LOGISTIC SOFTMAX MEAN MIRROR_PAD REDUCE_MAX REDUCE_MIN RELU6 RSQRT "
+    "AVERAGE_POOL_2D MAX_POOL_2D TANH LOGISTIC SOFTMAX MEAN MIRROR_PAD REDUCE_MAX REDUCE_MIN "
+    "RELU6 RSQRT "
     "LESS GREATER_EQUAL TOPK_V2": {2: "INT8", 3: "INT16"},
     "BATCH_MATMUL": {2: "INT8", 3: "INT16", 4: "hybrid+asymmetric_quantize_inputs"},
     "BROADCAST_TO": {2: "any", 3: "INT8 INT16"},
@@ -37,8 +40,22 @@ _VERSIONS: dict[str, dict[int, str]] = {
         7: "by_INT4",
         8: "INT16+quantized_bias_type",
     },
-    "DEPTHWISE_CONV_2D": {2: "dilated", 3: "INT8", 4: "hybrid", 5: "INT16", 6: "hybrid+per_channel", 7: "by_INT4"},
-    "DEQUANTIZE": {2: "INT8", 3: "INT16 FLOAT16", 5: "per_channel", 6: "INT4", 7: "INT2", 8: "UINT4"},
+    "DEPTHWISE_CONV_2D": {
+        2: "dilated",
+        3: "INT8",
+        4: "hybrid",
+        5: "INT16",
+        6: "hybrid+per_channel",
+        7: "by_INT4",
+    },
+    "DEQUANTIZE": {
+        2: "INT8",
+        3: "INT16 FLOAT16",
+        5: "per_channel",
+        6: "INT4",
+        7: "INT2",
+        8: "UINT4",
+    },
     "DIV": {2: "rank5+broadcasts"},
     "DYNAMIC_UPDATE_SLICE": {2: "last_INT64", 3: "FLOAT16", 4: "INT16", 5: "INT4", 6: "BFLOAT16"},
     "EMBEDDING_LOOKUP": {4: "by_INT4 per_channel", 5: "by_INT2"},
@@ -67,7 +84,14 @@ _VERSIONS: dict[str, dict[int, str]] = {
     "SQUARED_DIFFERENCE": {2: "INT8"},
     "LEAKY_RELU": {2: "INT16"},
     "MAXIMUM MINIMUM": {2: "INT8", 3: "rank5+broadcasts", 4: "INT16"},
-    "MUL": {2: "INT8", 4: "INT16", 5: "INT64", 6: "COMPLEX64", 7: "INT16+unquantized UINT32", 8: "FLOAT16"},
+    "MUL": {
+        2: "INT8",
+        4: "INT16",
+        5: "INT64",
+        6: "COMPLEX64",
+        7: "INT16+unquantized UINT32",
+        8: "FLOAT16",
+    },
     "NOT_EQUAL": {2: "INT8", 3: "STRING", 4: "INT16"},
     "PACK": {2: "INT8", 3: "INT16", 4: "UINT32"},
     "PAD PADV2": {2: "INT8", 3: "INT16", 4: "rank5", 5: "BOOL"},
@@ -95,7 +119,15 @@ _VERSIONS: dict[str, dict[int, str]] = {
     "SUB": {2: "INT8", 3: "rank5+broadcasts", 4: "INT64", 5: "INT16"},
     "SVDF": {2: "hybrid", 3: "INT8", 4: "hybrid+asymmetric_quantize_inputs"},
     "TILE": {2: "STRING", 3: "INT8"},
-    "TRANSPOSE": {2: "INT8", 3: "BOOL", 4: "rank5", 5: "INT16", 6: "rank6", 7: "INT4", 8: "rank7 BFLOAT16"},
+    "TRANSPOSE": {
+        2: "INT8",
+        3: "BOOL",
+        4: "rank5",
+        5: "INT16",
+        6: "rank6",
+        7: "INT4",
+        8: "rank7 BFLOAT16",
+    },
     "TRANSPOSE_CONV": {
         2: "by_INT8",
         3: "operands4",
@@ -110,7 +142,9 @@ VERSIONS = {name: versions for names, versions in _VERSIONS.items() for name in 
 _MAIN_OPERAND = {"FILL": 1, "SELECT": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
 
 
-def version_of(builtin: str, operands: Sequence[Value | None], result: Value, options: Table) -> int:
+def version_of(
+    builtin: str, operands: Sequence[Value | None], result: Value, options: Table
+) -> int:
     """The lowest version of `builtin` that covers these operands, which are in the file's order."""
     if builtin not in VERSIONS:
         return 1
@@ -146,7 +180,8 @@ def _traits(builtin: str, operands: list[Value], result: Value, options: Table) 
         "sparse": "sparsity" in second.extra,
         "broadcasts": shape != other,
         "grouped": shape[-1:] != other[-1:] and all(isinstance(n, int) for n in shape[-1:]),
-        "dilated": max(options.get("dilation_w_factor", 1), options.get("dilation_h_factor", 1)) > 1,
+        "dilated": max(options.get("dilation_w_factor", 1), options.get("dilation_h_factor", 1))
+        > 1,
     }
     # These are the names of the enum values that are 0.
     is_set = {name for name, value in options.items() if value and value not in ("NONE", "FLOAT32")}

@@ -1,7 +1,7 @@
 """Where computed constants live: in memory up to a budget, and past it in unlinked temporary files.
 
-A mapped file's pages are the system's to drop, as the source's own weights are, so a model of any size
-converts in little memory of its own.
+A mapped file's pages are the system's to drop, as the source's own weights are, so a model of any
+size converts in little memory of its own.
 """
 
 import math
@@ -47,14 +47,17 @@ class _Store:
                 self.file.truncate(max(size, FILE_SIZE))
                 self.mapping = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
             start = self.file.tell()
-            # Written, not assigned to the mapping, so that a full disk is an error and not a signal.
+            # Written, not assigned to the mapping, so that a full disk is an error and not a
+            # signal.
             for part in parts:
                 self.file.write(np.ascontiguousarray(part, dtype).data)
             self.file.seek(-size % 64, 1)
             self.file.flush()
         except OSError as error:
             self.mapping = None
-            raise Unsupported(f"cannot keep weights in {tempfile.gettempdir()}: {error.strerror}") from None
+            raise Unsupported(
+                f"cannot keep weights in {tempfile.gettempdir()}: {error.strerror}"
+            ) from None
         return np.ndarray(shape, dtype, self.mapping, start)
 
     def close(self) -> None:
@@ -77,7 +80,10 @@ def _blocks(shape: tuple[int, ...]) -> Iterator[Any]:
 
 
 def computed(function: Callable[..., Any], *arrays: Any) -> Array:
-    """An element-wise `function` of arrays that broadcast, with no large temporary. For a constant's data."""
+    """An element-wise `function` of arrays that broadcast, with no large temporary.
+
+    For a constant's data.
+    """
     shape = np.broadcast_shapes(*map(np.shape, arrays))
     if math.prod(shape) <= BLOCK:
         return kept(np.asarray(function(*arrays)))
@@ -96,14 +102,23 @@ def computed(function: Callable[..., Any], *arrays: Any) -> Array:
 
 
 def kept(array: Array) -> Array:
-    """A freshly computed array as a constant's data: itself, or past the budget a copy in a file."""
+    """A freshly computed array as a constant's data: itself, or past the budget a
+    copy in a file.
+    """
     owner: Any = array if array.base is None else array.base
     if not isinstance(owner, np.ndarray) or not owner.flags.owndata or not owner.flags.writeable:
         return array  # It views a file, or an array that has been here before.
     if owner.nbytes < SMALL or array.dtype.hasobject:
         return array
-    if not _store.has_room(owner.nbytes) and array.nbytes <= owner.nbytes and array.ndim and array.size:
-        return _store.spill((array[index] for index in _blocks(array.shape)), array.shape, array.dtype)
+    if (
+        not _store.has_room(owner.nbytes)
+        and array.nbytes <= owner.nbytes
+        and array.ndim
+        and array.size
+    ):
+        return _store.spill(
+            (array[index] for index in _blocks(array.shape)), array.shape, array.dtype
+        )
     owner.flags.writeable = False
     _store.count(owner.nbytes)
     weakref.finalize(owner, _store.count, -owner.nbytes)

@@ -13,10 +13,14 @@ from lowerpy.errors import InvalidModel
 
 # Real shape arithmetic stays far below this; past it a polynomial becomes a fresh unknown.
 MAX_FACTORS = 64
+# No axis is this long, so a slice bound of this size means "to the end".
+ENDLESS = 2**31 - 1
 
 
 class Symbol:
-    """A non-negative unknown. A derived one has a `recipe`: ("//", a, b), ("+", a) or ("broadcast", set)."""
+    """A non-negative unknown. A derived one has a `recipe`: ("//", a, b), ("+", a) or ("broadcast",
+    set).
+    """
 
     __slots__ = ("__weakref__", "label", "recipe", "serial")
     _serials = itertools.count()
@@ -98,7 +102,9 @@ class Dim:
             return "?"
         terms = (
             "*".join([str(factor)] * (factor != 1 or not monomial) + [s.label for s in monomial])
-            for monomial, factor in sorted(self.terms.items(), key=lambda term: _degree(term[0]))[::-1]
+            for monomial, factor in sorted(self.terms.items(), key=lambda term: _degree(term[0]))[
+                ::-1
+            ]
         )
         return "+".join(terms).replace("+-", "-")
 
@@ -220,7 +226,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         wide = set(sizes) - {1}
         known = [size for size in wide if isinstance(size, int)]
         if len(known) > 1:
-            raise InvalidModel(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+            raise InvalidModel(
+                f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast"
+            )
         result.append(known[0] if known else _widest(wide))
     return tuple(reversed(result))
 

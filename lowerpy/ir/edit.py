@@ -1,7 +1,7 @@
 """Change a model's interface and weights in place, keeping its signatures in step.
 
-Each function works on the main graph, and takes a tensor as a `Value`, by its name, or by the name that
-a signature gives it. One that raises leaves the model as it was.
+Each function works on the main graph or on that of `signature`, and takes a tensor as a `Value`, by
+its name, or by the name that a signature gives it. One that raises leaves the model as it was.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lowerpy.errors import InvalidInput, Unsupported, within
+from lowerpy.ir.entries import Entry, entry_point
 from lowerpy.ir.graph import Graph, Model, nodes_behind
 from lowerpy.ir.op import Op
 from lowerpy.ir.ops.control import AssignVariable, ReadVariable
@@ -22,16 +23,21 @@ Operands = Mapping[Node, tuple[Value | None, ...]]
 T = TypeVar("T")
 
 
-def find(model: Model, tensor: Tensor) -> Value:
+def find(model: Model, tensor: Tensor, *, signature: str | None = None) -> Value:
     """The value that `tensor` stands for."""
-    return _find_all(model, [tensor])[0]
+    entry = entry_point(model, signature)
+    return _find(entry, tensor)
 
 
-def rename(model: Model, names: Mapping[str, str]) -> None:
-    """Rename tensors, all at once, from the keys to the values. Signatures take the new names too."""
-    graph = model.main
+def rename(model: Model, names: Mapping[str, str], *, signature: str | None = None) -> None:
+    """Rename tensors, all at once, from the keys to the values.
+
+    Signatures take the new names too.
+    """
+    entry = entry_point(model, signature)
+    graph = entry.graph
     others = [old for old in names if old not in graph.output_names]
-    values = {value: names[old] for old, value in zip(others, _find_all(model, others))}
+    values = {value: names[old] for old, value in zip(others, _find_all(entry, others))}
     outputs = {at: values[y] for at, y in enumerate(graph.outputs) if y in values}
     for at, (name, y) in enumerate(zip(graph.output_names, graph.outputs)):
         if name in names:
@@ -42,9 +48,13 @@ def rename(model: Model, names: Mapping[str, str]) -> None:
 
     taken = {x.name for x in graph.values() if x not in values}
     taken |= {name for at, name in enumerate(graph.output_names) if at not in outputs}
-    for signature in model.signatures:
-        for aliases, renamed in ((signature.inputs, inputs), (signature.outputs, outputs)):
-            taken |= {name for name, at in aliases.items() if signature.graph == 0 and at not in renamed}
+    for each in model.signatures:
+        for aliases, renamed in ((each.inputs, inputs), (each.outputs, outputs)):
+            taken |= {
+                name
+                for name, at in aliases.items()
+                if each.graph == entry.place and at not in renamed
+            }
     for name in names.values():
         _check_free(name, taken)
         taken.add(name)
@@ -53,81 +63,104 @@ def rename(model: Model, names: Mapping[str, str]) -> None:
         value.name = name
     graph.output_names = [outputs.get(at, name) for at, name in enumerate(graph.output_names)]
     model.signatures = [
-        signature._replace(
-            inputs={inputs.get(at, name): at for name, at in signature.inputs.items()},
-            outputs={outputs.get(at, name): at for name, at in signature.outputs.items()},
+        each._replace(
+            inputs={inputs.get(at, name): at for name, at in each.inputs.items()},
+            outputs={outputs.get(at, name): at for name, at in each.outputs.items()},
         )
-        if signature.graph == 0
-        else signature
-        for signature in model.signatures
+        if each.graph == entry.place
+        else each
+        for each in model.signatures
     ]
 
 
-def add_input(model: Model, tensor: Tensor) -> Value:
+def add_input(model: Model, tensor: Tensor, *, signature: str | None = None) -> Value:
     """Have the caller feed a new `Value`, a weight or a result. Returns the input."""
-    graph, value = model.main, find(model, tensor)
+    entry = entry_point(model, signature)
+    graph, value = entry.graph, _find(entry, tensor)
     _check_free(value.name, [x.name for x in graph.inputs])
     fed = _as_input(value)
-    _rewire(model, {value: fed}, [*graph.inputs, fed], _outputs(graph))
+    _rewire(entry, {value: fed}, [*graph.inputs, fed], _outputs(graph))
     return fed
 
 
-def drop_input(model: Model, tensor: Tensor, data: ArrayLike | None = None) -> None:
+def drop_input(
+    model: Model, tensor: Tensor, data: ArrayLike | None = None, *, signature: str | None = None
+) -> None:
     """Remove an input that nothing reads, or fix it to `data`."""
-    graph, value = model.main, find(model, tensor)
+    entry = entry_point(model, signature)
+    graph, value = entry.graph, _find(entry, tensor)
     if value not in graph.inputs:
         raise InvalidInput(f"{value} is not an input")
     fixed = {} if data is None else {value: _constant_like(value, data)}
-    _rewire(model, fixed, [x for x in graph.inputs if x is not value], _outputs(graph))
+    _rewire(entry, fixed, [x for x in graph.inputs if x is not value], _outputs(graph))
 
 
-def add_output(model: Model, tensor: Tensor, name: str = "") -> None:
-    """Make a tensor an output, under `name` or its own. It may be one newly built on the model's values."""
-    graph, value = model.main, find(model, tensor)
+def add_output(
+    model: Model, tensor: Tensor, name: str = "", *, signature: str | None = None
+) -> None:
+    """Make a tensor an output, under `name` or its own.
+
+    It may be one newly built on the model's values.
+    """
+    entry = entry_point(model, signature)
+    graph, value = entry.graph, _find(entry, tensor)
     _check_free(name := name or value.name, graph.output_names)
-    _rewire(model, {}, graph.inputs, [*_outputs(graph), (name, value)])
+    _rewire(entry, {}, graph.inputs, [*_outputs(graph), (name, value)])
 
 
-def drop_output(model: Model, tensor: Tensor) -> None:
+def drop_output(model: Model, tensor: Tensor, *, signature: str | None = None) -> None:
     """Remove an output, and the nodes that only it needs."""
-    graph = model.main
-    (dropped,) = _as_outputs(model, [tensor])
+    entry = entry_point(model, signature)
+    graph = entry.graph
+    (dropped,) = _as_outputs(entry, [tensor])
     kept = [output for output in _outputs(graph) if output != dropped]
     if len(kept) == len(graph.outputs):
         raise InvalidInput(f"{dropped[1]} is not an output")
-    _rewire(model, {}, graph.inputs, kept)
+    _rewire(entry, {}, graph.inputs, kept)
 
 
-def replace(model: Model, tensor: Tensor, value: Value) -> None:
+def replace(model: Model, tensor: Tensor, value: Value, *, signature: str | None = None) -> None:
     """Make whatever reads `tensor` read `value`, which has its type and may be built on it."""
-    graph, old = model.main, find(model, tensor)
+    entry = entry_point(model, signature)
+    graph, old = entry.graph, _find(entry, tensor)
     if not old.type.may_equal(value.type):
         raise InvalidInput(f"{old} cannot be replaced by a tensor of type {value.type}")
-    _rewire(model, {old: value}, graph.inputs, _outputs(graph))
+    _rewire(entry, {old: value}, graph.inputs, _outputs(graph))
 
 
-def replace_weight(model: Model, tensor: Tensor, data: ArrayLike) -> None:
+def replace_weight(
+    model: Model, tensor: Tensor, data: ArrayLike, *, signature: str | None = None
+) -> None:
     """Give a constant other data of its shape.
 
-    A quantized one takes integers as they are to be stored, and floats as real numbers to quantize with
-    the scales that it has.
+    A quantized one takes integers as they are to be stored, and floats as real numbers to quantize
+    with the scales that it has.
     """
-    graph, old = model.main, find(model, tensor)
+    entry = entry_point(model, signature)
+    graph, old = entry.graph, _find(entry, tensor)
     if not old.is_constant:
         raise InvalidInput(f"{old} is not a constant")
-    _rewire(model, {old: _constant_like(old, data)}, graph.inputs, _outputs(graph))
+    _rewire(entry, {old: _constant_like(old, data)}, graph.inputs, _outputs(graph))
 
 
-def cut(model: Model, inputs: Iterable[Tensor] | None = None, outputs: Iterable[Tensor] | None = None) -> None:
+def cut(
+    model: Model,
+    inputs: Iterable[Tensor] | None = None,
+    outputs: Iterable[Tensor] | None = None,
+    *,
+    signature: str | None = None,
+) -> None:
     """Keep only what leads from `inputs` to `outputs`.
 
-    Without `outputs` the model's own stay, and without `inputs` those of its own that are still needed.
+    Without `outputs` the model's own stay, and without `inputs` those of its own that are still
+    needed.
     """
-    graph = model.main
-    ends = _outputs(graph) if outputs is None else _as_outputs(model, _listed(outputs))
-    starts = graph.inputs if inputs is None else _find_all(model, _listed(inputs))
+    entry = entry_point(model, signature)
+    graph = entry.graph
+    ends = _outputs(graph) if outputs is None else _as_outputs(entry, _listed(outputs))
+    starts = graph.inputs if inputs is None else _find_all(entry, _listed(inputs))
     fed = {x: _as_input(x) for x in starts}
-    _rewire(model, fed, list(fed.values()), list(dict.fromkeys(ends)), drop_unread=inputs is None)
+    _rewire(entry, fed, list(fed.values()), list(dict.fromkeys(ends)), drop_unread=inputs is None)
 
 
 def require_imported(model: Model) -> None:
@@ -143,27 +176,39 @@ def require_imported(model: Model) -> None:
         for operator, reason in causes:
             first, *others = groups[operator, reason]
             more = f" and {len(others)} more" if others else ""
-            lines.append(f"{first}{more}: {reason or 'the file does not give the shapes that it reads'}")
+            lines.append(
+                f"{first}{more}: {reason or 'the file does not give the shapes that it reads'}"
+            )
         raise Unsupported("\n  ".join(lines))
+
+
+def _find(entry: Entry, tensor: Tensor) -> Value:
+    return _find_all(entry, [tensor])[0]
 
 
 def _listed(tensors: Iterable[Tensor]) -> list[Tensor]:
     return [tensors] if isinstance(tensors, str | Value) else list(tensors)
 
 
-def _find_all(model: Model, tensors: Sequence[Tensor]) -> list[Value]:
-    graph = model.main
+def _find_all(entry: Entry, tensors: Sequence[Tensor]) -> list[Value]:
+    graph = entry.graph
     named = {x.name: x for x in (*graph.values(), *graph.inputs)} | dict(_outputs(graph))
-    for signature in model.signatures:
-        if signature.graph == 0:
+    for signature in entry.model.signatures:
+        if signature.graph == entry.place:
             named = {alias: graph.inputs[at] for alias, at in signature.inputs.items()} | named
             named = {alias: graph.outputs[at] for alias, at in signature.outputs.items()} | named
     for name in tensors:
         if isinstance(name, str) and name not in named:
             import difflib
 
-            similar = [other for other in named if name in other][:3] or difflib.get_close_matches(name, named)
-            hint = f"did you mean {' or '.join(map(repr, similar))}?" if similar else "`lowerpy dump` lists them"
+            similar = [other for other in named if name in other][:3] or difflib.get_close_matches(
+                name, named
+            )
+            hint = (
+                f"did you mean {' or '.join(map(repr, similar))}?"
+                if similar
+                else "`lowerpy dump` lists them"
+            )
             raise InvalidInput(f"the model has no tensor named {name!r}; {hint}")
     return [named[tensor] if isinstance(tensor, str) else tensor for tensor in tensors]
 
@@ -172,13 +217,18 @@ def _outputs(graph: Graph) -> list[tuple[str, Value]]:
     return list(zip(graph.output_names, graph.outputs))
 
 
-def _as_outputs(model: Model, tensors: Sequence[Tensor]) -> list[tuple[str, Value]]:
+def _as_outputs(entry: Entry, tensors: Sequence[Tensor]) -> list[tuple[str, Value]]:
     """The tensors, each with the name that it has or would have as an output."""
-    present = set(model.main.output_names)
-    names = {y: name for name, y in reversed(_outputs(model.main))}
+    present = set(entry.graph.output_names)
+    names = {y: name for name, y in reversed(_outputs(entry.graph))}
     return [
-        (tensor if isinstance(tensor, str) and tensor in present else names.get(value, value.name), value)
-        for tensor, value in zip(tensors, _find_all(model, tensors))
+        (
+            tensor
+            if isinstance(tensor, str) and tensor in present
+            else names.get(value, value.name),
+            value,
+        )
+        for tensor, value in zip(tensors, _find_all(entry, tensors))
     ]
 
 
@@ -205,19 +255,21 @@ def _constant_like(old: Value, data: ArrayLike) -> Value:
     elif old.dtype.is_integer:
         low, high = old.dtype.bounds
         if not ((low <= array) & (array <= high) & (array % 1 == 0)).all():
-            raise InvalidInput(f"{old} holds whole numbers from {low} to {high}, and the data does not fit")
+            raise InvalidInput(
+                f"{old} holds whole numbers from {low} to {high}, and the data does not fit"
+            )
     return constant(array, old.dtype, quant, old.name)
 
 
 def _rewire(
-    model: Model,
+    entry: Entry,
     successors: Mapping[Value, Value],
     inputs: Sequence[Value],
     outputs: Sequence[tuple[str, Value]],
     drop_unread: bool = False,
 ) -> None:
-    """Give the main graph this interface, with `successors` read in place of their keys."""
-    graph = model.main
+    """Give the entry point this interface, with `successors` read in place of their keys."""
+    graph = entry.graph
     if not outputs:
         raise InvalidInput("a model needs at least one output")
     names, results = [name for name, _ in outputs], [successors.get(y, y) for _, y in outputs]
@@ -227,7 +279,7 @@ def _rewire(
         operands.setdefault(node, tuple(successors.get(x, x) for x in node.inputs))
 
     lost = set(graph.inputs).difference(inputs)
-    nodes = _needed(model, operands, results, lost)
+    nodes = _needed(entry, operands, results, lost)
     read = dict.fromkeys([*(x for node in nodes for x in operands[node] if x), *results])
     for x in read.keys() - set(inputs):
         # A file may read a tensor that nothing writes, such as an operator's scratch space.
@@ -240,20 +292,25 @@ def _rewire(
     for node in nodes:
         node.inputs = operands[node]
     inputs = [x for x in inputs if x in read or not drop_unread]
-    model.signatures = [
+    entry.model.signatures = [
         signature._replace(
             inputs=_moved(signature.inputs, graph.inputs, inputs, [x.name for x in inputs]),
             outputs=_moved(signature.outputs, graph.output_names, names, names),
         )
-        if signature.graph == 0
+        if signature.graph == entry.place
         else signature
-        for signature in model.signatures
+        for signature in entry.model.signatures
     ]
     graph.nodes, graph.inputs, graph.outputs, graph.output_names = nodes, inputs, results, names
 
 
-def _moved(aliases: Mapping[str, int], old: Sequence[T], new: Sequence[T], names: Sequence[str]) -> dict[str, int]:
-    """A signature's names for the positions in `new`. What was not in `old` goes by its own name."""
+def _moved(
+    aliases: Mapping[str, int], old: Sequence[T], new: Sequence[T], names: Sequence[str]
+) -> dict[str, int]:
+    """A signature's names for the positions in `new`.
+
+    What was not in `old` goes by its own name.
+    """
     positions, before = {item: at for at, item in enumerate(new)}, set(old)
     kept = {alias: positions[old[at]] for alias, at in aliases.items() if old[at] in positions}
     added = {name: at for at, name in enumerate(names) if new[at] not in before}
@@ -262,11 +319,16 @@ def _moved(aliases: Mapping[str, int], old: Sequence[T], new: Sequence[T], names
     return kept | added
 
 
-def _needed(model: Model, operands: Operands, results: Sequence[Value], lost: set[Value]) -> list[Node]:
-    """The nodes behind `results` and those that run for their effects alone, in the order that they had."""
-    graph = model.main
+def _needed(
+    entry: Entry, operands: Operands, results: Sequence[Value], lost: set[Value]
+) -> list[Node]:
+    """The nodes behind `results` and those that run for their effects alone, in the order that they
+    had.
+    """
+    graph = entry.graph
     read = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
-    shared = {_variable(node, ReadVariable) for other in list(model.all_graphs())[1:] for node in other.nodes}
+    others = (other for other in entry.model.all_graphs() if other is not graph)
+    shared = {_variable(node, ReadVariable) for other in others for node in other.nodes}
     pending = [y.node for y in results if y.node]
     writers: dict[Op | None, list[Node]] = {}
     lost = set(lost)
@@ -286,7 +348,10 @@ def _needed(model: Model, operands: Operands, results: Sequence[Value], lost: se
             pending += writers.pop(_variable(node, ReadVariable), [])
 
     ordered: dict[Node, None] = {}
-    pending = [*(node for node in graph.nodes if node in needed), *(y.node for y in results if y.node)][::-1]
+    pending = [
+        *(node for node in graph.nodes if node in needed),
+        *(y.node for y in results if y.node),
+    ][::-1]
     while pending:
         waiting = [x.node for x in operands[pending[-1]] if x and x.node and x.node not in ordered]
         if waiting:
@@ -302,7 +367,9 @@ def _variable(node: Node, access: type[Op]) -> Op | None:
 
 
 def _contents_after(nodes: Sequence[Node], operands: Operands) -> dict[Value, Value]:
-    """Twins of the small results that were worked out from what is being replaced, worked out anew."""
+    """Twins of the small results that were worked out from what is being replaced,
+    worked out anew.
+    """
     twins: dict[Value, Value] = {}
     for node in nodes:
         if (now := tuple(x and twins.get(x, x) for x in operands[node])) == node.inputs:

@@ -14,7 +14,9 @@ MAX_NESTING = 32
 
 
 def nodes_behind(values: Iterable[Value | None], known: Container[Node] = ()) -> list[Node]:
-    """The nodes that `values` depend on, short of the `known` ones, each after those that it needs."""
+    """The nodes that `values` depend on, short of the `known` ones, each after those
+    that it needs.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
     pending = [(value.node, False) for value in values if value and value.node][::-1]
@@ -29,11 +31,21 @@ def nodes_behind(values: Iterable[Value | None], known: Container[Node] = ()) ->
     return order
 
 
+class StoredGraph(NamedTuple):
+    """Where a graph stood in a TFLite or circle file, and the fields that are
+    written as they are.
+    """
+
+    position: int
+    operators: int
+    fields: Mapping[str, Any]
+
+
 class Graph:
     """Nodes in execution order, between inputs and outputs. It reads nothing of an enclosing graph.
 
-    `nodes` defaults to those that the outputs need; give it where nodes with effects have to run too.
-    `output_names` are the interface: they stay while passes replace the values behind them.
+    `nodes` defaults to those that the outputs need; give it where nodes with effects have to run
+    too. `output_names` are the interface: they stay while passes replace the values behind them.
     """
 
     def __init__(
@@ -47,11 +59,15 @@ class Graph:
     ) -> None:
         self.inputs, self.outputs, self.name = list(inputs), list(outputs), name
         self.nodes = nodes_behind(self.outputs) if nodes is None else list(nodes)
-        self.output_names = [y.name for y in self.outputs] if output_names is None else list(output_names)
-        self.extra = NO_EXTRA
+        self.output_names = (
+            [y.name for y in self.outputs] if output_names is None else list(output_names)
+        )
+        self.stored: StoredGraph | None = None
 
     def values(self) -> Iterator[Value]:
-        """Every value once: the inputs, then each node's operands and results, then constant outputs."""
+        """Every value once: the inputs, then each node's operands and results, then constant
+        outputs.
+        """
         parts = [self.inputs, *(node.inputs + node.outputs for node in self.nodes), self.outputs]
         return iter(dict.fromkeys(value for part in parts for value in part if value is not None))
 
@@ -74,14 +90,19 @@ class Graph:
 
     def count_uses(self) -> None:
         """Bring every `Value.uses` up to date."""
-        read = [value for node in self.nodes for value in node.inputs if value is not None] + self.outputs
+        read = [
+            value for node in self.nodes for value in node.inputs if value is not None
+        ] + self.outputs
         for value in read + self.inputs + [value for node in self.nodes for value in node.outputs]:
             value.uses = 0
         for value in read:
             value.uses += 1
 
     def inline(self, *arguments: Value) -> list[Value]:
-        """The outputs, built anew on `arguments`. A node with effects and no used result is left behind."""
+        """The outputs, built anew on `arguments`.
+
+        A node with effects and no used result is left behind.
+        """
         new: dict[Value | None, Value] = dict(zip(self.inputs, arguments, strict=True))
         for node in self.nodes:
             with within(node):
@@ -97,7 +118,9 @@ class Graph:
         copies = {} if copies is None else copies
         if self in copies:
             return copies[self]
-        new: dict[Value | None, Any] = {value: value.copy() for value in self.values()} | {None: None}
+        new: dict[Value | None, Any] = {value: value.copy() for value in self.values()} | {
+            None: None
+        }
         nodes = []
         for node in self.nodes:
             op = node.op.with_graphs([graph.copy(copies) for graph in node.op.graphs])
@@ -106,8 +129,10 @@ class Graph:
             for value in twin.outputs:
                 value.node = twin
         inputs, outputs = [new[x] for x in self.inputs], [new[y] for y in self.outputs]
-        copies[self] = Graph(inputs, outputs, self.name, nodes=nodes, output_names=self.output_names)
-        copies[self].extra = self.extra
+        copies[self] = Graph(
+            inputs, outputs, self.name, nodes=nodes, output_names=self.output_names
+        )
+        copies[self].stored = self.stored
         return copies[self]
 
     def __repr__(self) -> str:
@@ -115,7 +140,9 @@ class Graph:
 
 
 class Signature(NamedTuple):
-    """A named entry point: an index into `Model.graphs`, and names for positions in its inputs and outputs."""
+    """A named entry point: an index into `Model.graphs`, and names for positions in its inputs and
+    outputs.
+    """
 
     key: str
     graph: int
@@ -133,7 +160,9 @@ class Model:
 
     def __init__(self, main: Graph, *others: Graph, format: str = "") -> None:
         self.graphs = [main, *others]
-        self.format = format  # Of the source: "tflite", "circle", "onnx", or "" for a model built by hand.
+        self.format = (
+            format  # Of the source: "tflite", "circle", "onnx", or "" for a model built by hand.
+        )
         self.description = ""
         self.signatures: list[Signature] = []
         self.metadata: list[tuple[str, bytes | memoryview]] = []
@@ -151,7 +180,9 @@ class Model:
         return self.format in ("tflite", "circle")
 
     def all_graphs(self) -> Iterator[Graph]:
-        """Every graph once, each before its subgraphs, which are looked for only after it is yielded."""
+        """Every graph once, each before its subgraphs, which are looked for only after it is
+        yielded.
+        """
         found, seen = list(self.graphs), set(self.graphs)
         for graph in found:
             yield graph
@@ -169,7 +200,11 @@ class Model:
         twin = copy.copy(self)
         copies: dict[Graph, Graph] = {}
         twin.graphs = [graph.copy(copies) for graph in self.graphs]
-        twin.signatures, twin.metadata, twin.notes = self.signatures[:], self.metadata[:], self.notes[:]
+        twin.signatures, twin.metadata, twin.notes = (
+            self.signatures[:],
+            self.metadata[:],
+            self.notes[:],
+        )
         return twin
 
     def __str__(self) -> str:

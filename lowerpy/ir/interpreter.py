@@ -36,7 +36,9 @@ def byte_count(type: TensorType) -> int:
 def require_room(needed: int) -> None:
     if needed > MAX_LIVE_BYTES:
         limit = MAX_LIVE_BYTES / 2**30
-        raise TooLarge(f"it needs {needed / 2**30:,.1f} GiB of tensors, past the limit of {limit:g} GiB")
+        raise TooLarge(
+            f"it needs {needed / 2**30:,.1f} GiB of tensors, past the limit of {limit:g} GiB"
+        )
 
 
 class Interpreter:
@@ -92,7 +94,10 @@ class Interpreter:
                 return list(execute(self, node, *operands))
             if node.is_quantized:
                 return _run_quantized(node, operands)
-            if any(x and x.dtype is DType.FLOAT16 for x in node.inputs) and not node.inputs[node.op.moves]:
+            if (
+                any(x and x.dtype is DType.FLOAT16 for x in node.inputs)
+                and not node.inputs[node.op.moves]
+            ):
                 return compute_in_reals(node, operands)
             return node.op.compute(operands, node.outputs)
         except LowerpyError as error:
@@ -105,49 +110,61 @@ class Interpreter:
 
 
 def real_numbers(value: Value, stored: Array) -> Array:
-    """What a value's stored elements stand for. Half floats widen, as NumPy is slow and rough in them."""
+    """What a value's stored elements stand for.
+
+    Half floats widen, as NumPy is slow and rough in them.
+    """
     if value.quant and not value.is_variable:
         return value.quant.dequantize(stored)
     return stored.astype(np.float32) if value.dtype is DType.FLOAT16 else stored
 
 
 def compute_in_reals(node: Node, operands: Sequence[Any]) -> list[Array]:
-    results = node.op.compute([x and real_numbers(x, a) for x, a in zip(node.inputs, operands)], node.outputs)
+    results = node.op.compute(
+        [x and real_numbers(x, a) for x, a in zip(node.inputs, operands)], node.outputs
+    )
     with np.errstate(all="ignore"):
-        return [y.quant.quantize(a, y.dtype) if y.quant else a for y, a in zip(node.outputs, results)]
+        return [
+            y.quant.quantize(a, y.dtype) if y.quant else a for y, a in zip(node.outputs, results)
+        ]
 
 
 def _run_quantized(node: Node, operands: Sequence[Any]) -> list[Array]:
-    from lowerpy.ir.kernels import integer  # It is built on the ops, and some of those on this module.
+    from lowerpy.ir.kernels import (
+        integer,  # It is built on the ops, and some of those on this module.
+    )
 
-    if _only_moves(node):
+    moved = node.inputs[node.op.moves]
+    # An absent filler is a real zero, which is not a stored one.
+    if moved and None not in moved and node.outputs[0].quant and node.keeps_storage:
         return node.op.compute(operands, [Value(y.type.with_dtype(y.dtype)) for y in node.outputs])
     exact = integer.evaluate(node, operands)
     return compute_in_reals(node, operands) if exact is None else [exact]
 
 
-def _only_moves(node: Node) -> bool:
-    """Whether the results are stored elements of the operands, so that nothing needs rescaling."""
-    moved, first = node.inputs[node.op.moves], node.outputs[0]
-    if not moved or None in moved or not (first.quant and first.quant.per_tensor):
-        return False
-    return all((x.dtype, x.quant) == (first.dtype, first.quant) for x in moved + node.outputs)
-
-
 def _result_types(node: Node, operands: Sequence[Any]) -> list[TensorType]:
-    """The results' types at the operands' actual sizes, which also checks that those suit the op."""
+    """The results' types at the operands' actual sizes, which also checks that
+    those suit the op.
+    """
     types = [y.type for y in node.outputs]
     if node.op.graphs or node.op.has_effects or all(type.is_static for type in types):
         return types
     try:
-        return node.op.result_types([x and constant(a, x.dtype, x.quant) for x, a in zip(node.inputs, operands)])
+        return node.op.result_types(
+            [x and constant(a, x.dtype, x.quant) for x, a in zip(node.inputs, operands)]
+        )
     except InvalidModel as error:
         raise InvalidInput(str(error)) from None
 
 
 def _last_uses(graph: Graph) -> dict[Node, list[Value]]:
     """For each node in order, the results that nothing needs after it."""
-    last = {value: node for node in graph.nodes for value in node.inputs + node.outputs if value and value.node}
+    last = {
+        value: node
+        for node in graph.nodes
+        for value in node.inputs + node.outputs
+        if value and value.node
+    }
     for value in graph.inputs + graph.outputs:
         last.pop(value, None)
     plan: dict[Node, list[Value]] = {node: [] for node in graph.nodes}

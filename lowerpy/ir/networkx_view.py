@@ -1,4 +1,6 @@
-"""A model as plain nodes and edges: the one source of every graph format, and of the networkx view."""
+"""A model as plain nodes and edges: the one source of every graph format, and of the
+networkx view.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +27,10 @@ _LISTED_BYTES = 64
 
 
 class Elements(NamedTuple):
-    """The graphs' names, the nodes by id in execution order, and the edges. JSON can hold all of it."""
+    """The graphs' names, the nodes by id in execution order, and the edges.
+
+    JSON can hold all of it.
+    """
 
     graphs: list[str]
     nodes: dict[str, Fields]
@@ -35,8 +40,9 @@ class Elements(NamedTuple):
 def to_networkx(model: Model, *, constants: bool = True) -> networkx.MultiDiGraph[str]:
     """Every graph and subgraph of `model`, with a node for each op, input, output and constant.
 
-    A node has `kind`, `op`, `name`, `operator`, `attributes`, `graph` and `subgraphs`; an edge has `name`,
-    `dtype`, `shape`, `quantization`, `result` and `operand`. Without `constants`, weights are left out.
+    A node has `kind`, `op`, `name`, `operator`, `attributes`, `graph` and `subgraphs`; an edge has
+    `name`, `dtype`, `shape`, `quantization`, `result` and `operand`. Without `constants`, weights
+    are left out.
     """
     if not isinstance(model, Model):
         raise TypeError("to_networkx takes a model; get one from lowerpy.load(path)")
@@ -61,10 +67,15 @@ def elements(model: Model, constants: bool = True) -> Elements:
 
 
 def graph_names(model: Model) -> list[str]:
-    return [graph.name or (f"graph {at}" if at else "main") for at, graph in enumerate(model.all_graphs())]
+    return [
+        graph.name or (f"graph {at}" if at else "main")
+        for at, graph in enumerate(model.all_graphs())
+    ]
 
 
-def _add_graph(parts: Elements, graph: Graph, numbers: Mapping[Graph, int], constants: bool) -> None:
+def _add_graph(
+    parts: Elements, graph: Graph, numbers: Mapping[Graph, int], constants: bool
+) -> None:
     sources: dict[Value, tuple[str, int]] = {}
     described: dict[TensorType, Fields] = {}
 
@@ -96,7 +107,8 @@ def _add_graph(parts: Elements, graph: Graph, numbers: Mapping[Graph, int], cons
             add_leaf(value)
         id = add(
             "op",
-            (node.origin and node.origin.name) or next((y.name for y in node.outputs if y.name), ""),
+            (node.origin and node.origin.name)
+            or next((y.name for y in node.outputs if y.name), ""),
             op=node.op.name,
             operator=node.origin.operator if node.origin else "",
             attributes=attributes_of(node.op),
@@ -118,7 +130,11 @@ def attributes_of(op: Op) -> Fields:
 
 def type_fields(type: TensorType) -> Fields:
     """A dynamic size is its name, or "?"."""
-    shape = None if type.shape is None else [size if isinstance(size, int) else str(size) for size in type.shape]
+    shape = (
+        None
+        if type.shape is None
+        else [size if isinstance(size, int) else str(size) for size in type.shape]
+    )
     return {"dtype": type.dtype.name.lower(), "shape": shape, "quantization": plain(type.quant)}
 
 
@@ -132,12 +148,21 @@ def plain(value: Any) -> Any:
         case Enum() | Graph():
             return value.name
         case Quantization():
-            fields = {"scale": value.scale.ravel().tolist(), "zero_point": value.zero_point.ravel().tolist()}
-            return plain(fields) | ({} if value.per_tensor else {"axis": value.axis, "block": value.block})
+            fields = {
+                "scale": value.scale.ravel().tolist(),
+                "zero_point": value.zero_point.ravel().tolist(),
+            }
+            return plain(fields) | (
+                {} if value.per_tensor else {"axis": value.axis, "block": value.block}
+            )
         case TensorType():
             return repr(value)
         case np.ndarray() | np.generic():
-            return plain(value.tolist()) if value.size <= _LISTED else f"{value.dtype}{list(value.shape)}"
+            return (
+                plain(value.tolist())
+                if value.size <= _LISTED
+                else f"{value.dtype}{list(value.shape)}"
+            )
         case bytes() | memoryview():
             return repr(bytes(value)) if len(value) <= _LISTED_BYTES else f"{len(value)} bytes"
         case Mapping():

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 Permutation = tuple[int, ...]
 
-# Results up to this many elements are worked out as they are built, which resolves shape arithmetic.
+# Results up to this many elements are worked out as they are built, which resolves shape
+# arithmetic.
 MAX_CONTENTS = 128
 _HAS_VARARGS = 4
+# What `Op.moves` is for an op that moves its first operand.
+FIRST = slice(1)
 
 
 class Op(Record):
@@ -30,7 +33,8 @@ class Op(Record):
     - `infer`, from values to the result's `TensorType`, or a list of them.
     - `evaluate`, from arrays to an array, or a list of them. It sees real numbers: the interpreter
       dequantizes operands and quantizes results.
-    - `expand`, if the op can be spelled in others: from values to its results, or None where it cannot.
+    - `expand`, if the op can be spelled in others: from values to its results, or None where it
+      cannot.
     """
 
     if TYPE_CHECKING:
@@ -66,6 +70,11 @@ class Op(Record):
         return type(self).__name__
 
     @property
+    def only_moves(self) -> bool:
+        """Whether each element of the results is a copy of an operand's."""
+        return self.moves != slice(0)
+
+    @property
     def has_effects(self) -> bool:
         """Whether the node has to stay, and in its place, even if nothing uses its results."""
         graphs = self.graphs
@@ -80,7 +89,9 @@ class Op(Record):
         return self
 
     def permuted(self, perm: Permutation) -> Op | None:
-        """The op that gives transpose(result, perm) from operands so transposed, if there is one."""
+        """The op that gives transpose(result, perm) from operands so transposed,
+        if there is one.
+        """
         return None
 
     def unranked(self, *inputs: Any) -> Any:
@@ -88,16 +99,24 @@ class Op(Record):
         return inputs[0].type.with_shape(None)
 
     def __call__(self, *inputs: Value | None, like: Value | TensorType | None = None) -> Value:
-        """The result. `like` gives it the element type and quantization, which cannot be inferred."""
+        """The result. `like` gives it the element type and quantization, which
+        cannot be inferred.
+        """
         return self.node(*inputs, like=[like] if like else ()).output
 
-    def results(self, *inputs: Value | None, like: Sequence[Value | TensorType] = ()) -> tuple[Value, ...]:
+    def results(
+        self, *inputs: Value | None, like: Sequence[Value | TensorType] = ()
+    ) -> tuple[Value, ...]:
         """The results of an op that has any number of them."""
         return self.node(*inputs, like=like).outputs
 
     def node(self, *inputs: Value | None, like: Sequence[Value | TensorType] = ()) -> Node:
         least, most = self.arity
-        if len(inputs) < least or None in inputs[:least] or (most is not None and len(inputs) > most):
+        if (
+            len(inputs) < least
+            or None in inputs[:least]
+            or (most is not None and len(inputs) > most)
+        ):
             raise InvalidModel(f"{self.name} cannot take these {len(inputs)} operands")
         inputs += (None,) * ((most or 0) - len(inputs))
         types = self.result_types(inputs)
@@ -120,7 +139,9 @@ class Op(Record):
                 raise Unsupported(f"a tensor of rank {len(shape)} is past the limit of {MAX_RANK}")
             for size in shape:
                 if isinstance(size, int) and size < 0:
-                    raise InvalidModel(f"{self} on {list(inputs)} would give the shape {list(shape)}")
+                    raise InvalidModel(
+                        f"{self} on {list(inputs)} would give the shape {list(shape)}"
+                    )
         return types
 
     def fill_contents(self, node: Node) -> None:
@@ -142,22 +163,32 @@ class Op(Record):
             value.contents = _settled(np.asarray(contents), value)
 
     def propagate(self, *inputs: Any) -> Any:
-        """The symbolic contents of small integer results, or None. Moving elements needs no numbers."""
+        """The symbolic contents of small integer results, or None.
+
+        Moving elements needs no numbers.
+        """
         moved = inputs[self.moves]
         if not any(x and x.contents is not None for x in moved):
             return None
         return self.evaluate(*(x and (symbolic(x) if x in moved else x.data) for x in inputs))
 
     def compute(self, arrays: Sequence[Array | None], results: Sequence[Value]) -> list[Array]:
-        """`evaluate`, as a list of arrays of the results' types, and silent on overflow as runtimes are."""
+        """`evaluate`, as a list of arrays of the results' types, and silent on overflow as runtimes
+        are.
+        """
         with np.errstate(all="ignore"):
             computed = as_list(self.evaluate(*arrays))
-            return [np.asarray(y, np.float32 if v.quant else v.dtype.numpy) for y, v in zip(computed, results)]
+            return [
+                np.asarray(y, np.float32 if v.quant else v.dtype.numpy)
+                for y, v in zip(computed, results)
+            ]
 
 
 def as_list(results: Any) -> list[Any]:
     """No result, one or several, as a list."""
-    return [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
+    return (
+        [] if results is None else list(results) if isinstance(results, list | tuple) else [results]
+    )
 
 
 def _is_small(value: Value) -> bool:
@@ -176,7 +207,11 @@ def symbolic(value: Value) -> Array:
     """A small value's elements as objects: int, `Dim`, or None where nothing is known."""
     if not _is_small(value):
         raise NotKnown(f"{value} is too large to follow")
-    return np.full(value.static_shape, None) if value.contents is None else value.contents.astype(object)
+    return (
+        np.full(value.static_shape, None)
+        if value.contents is None
+        else value.contents.astype(object)
+    )
 
 
 def _settled(contents: Array, value: Value) -> Array | None:
@@ -186,7 +221,12 @@ def _settled(contents: Array, value: Value) -> Array | None:
         return None
     if all(isinstance(element, int) and abs(element) < 2**63 for element in contents.flat):
         return contents.astype(np.int64).astype(value.dtype.numpy)
-    return contents
+    if not value.dtype.is_integer:
+        return contents
+    # Python's integers do not wrap around as the tensor's do.
+    low, span = value.dtype.bounds[0], 2**value.dtype.bits
+    wrap = np.frompyfunc(lambda n: (n - low) % span + low if isinstance(n, int) else n, 1, 1)
+    return np.asarray(wrap(contents), object)
 
 
 class Composite(Op):
@@ -198,7 +238,9 @@ class Composite(Op):
     def evaluate(self, *arrays: Any) -> Any:
         from lowerpy.ir.interpreter import evaluate_values  # The interpreter is built on the ops.
 
-        return evaluate_values(as_list(self.expand(*(x if x is None else constant(x) for x in arrays))))
+        return evaluate_values(
+            as_list(self.expand(*(x if x is None else constant(x) for x in arrays)))
+        )
 
     def propagate(self, *inputs: Any) -> Any:
         return [value.contents for value in as_list(self.expand(*inputs))]

@@ -14,9 +14,13 @@ class Record:
     def __init_subclass__(cls, kw_only: bool = False) -> None:
         bases = [base for base in cls.__bases__ if issubclass(base, Record)]
         inherited = [name for base in bases for name in base.fields]
-        declared = (name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind))
+        declared = (
+            name for name, kind in cls.__annotations__.items() if "ClassVar" not in str(kind)
+        )
         own = [name for name in declared if name not in inherited]
-        positional = [name for base in bases for name in base._positional] + ([] if kw_only else own)
+        positional = [name for base in bases for name in base._positional] + (
+            [] if kw_only else own
+        )
         cls._positional = cls.__match_args__ = tuple(dict.fromkeys(positional))  # type: ignore[attr-defined,misc]
         cls.fields = tuple(dict.fromkeys(positional + own + inherited))
         cls._defaults = {name: getattr(cls, name) for name in cls.fields if hasattr(cls, name)}

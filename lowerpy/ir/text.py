@@ -12,8 +12,12 @@ _INLINE_ELEMENTS = 8
 
 
 def to_text(model: Model) -> str:
-    """Each graph as `graph name(inputs)`, a line `%result: type = Op(attributes)(operands)` a node, `return`."""
-    return "\n\n".join("\n".join(map(printable, _lines(graph))) for graph in model.all_graphs()) + "\n"
+    """Each graph as `graph name(inputs)`, a line `%result: type = Op(attributes)(operands)` a node,
+    `return`.
+    """
+    return (
+        "\n\n".join("\n".join(map(printable, _lines(graph))) for graph in model.all_graphs()) + "\n"
+    )
 
 
 def _quoted(name: str) -> str:
@@ -24,7 +28,9 @@ def _lines(graph: Graph) -> Iterator[str]:
     labels: dict[Value, str] = {}
     taken = {""}
     for number, value in enumerate(graph.values()):
-        labels[value] = f"%{_quoted(value.name) if value.name else ''}" + f"#{number}" * (value.name in taken)
+        labels[value] = f"%{_quoted(value.name) if value.name else ''}" + f"#{number}" * (
+            value.name in taken
+        )
         taken.add(value.name)
 
     def defined(value: Value) -> str:

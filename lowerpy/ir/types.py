@@ -27,7 +27,10 @@ class Named(Enum):
 
 
 class DType(Named):
-    """An element type, under its name in circle and TFLite. `numpy` is what holds it when unpacked."""
+    """An element type, under its name in circle and TFLite.
+
+    `numpy` is what holds it when unpacked.
+    """
 
     FLOAT32 = "f32", "float32", 32
     FLOAT16 = "f16", "float16", 16
@@ -89,7 +92,9 @@ class Quantization:
 
     __slots__ = ("axis", "block", "scale", "zero_point")
 
-    def __init__(self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int = 0, block: int = 0) -> None:
+    def __init__(
+        self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int = 0, block: int = 0
+    ) -> None:
         self.scale: Array = np.atleast_1d(np.asarray(scale, np.float32))
         self.zero_point: Array = np.atleast_1d(np.asarray(zero_point, np.int64))
         if self.zero_point.shape != self.scale.shape:
@@ -165,7 +170,9 @@ class TensorType(NamedTuple):
 
     def may_equal(self, other: TensorType) -> bool:
         """Whether the elements are the same and the shapes are not provably different."""
-        return (self.dtype, self.quant) == (other.dtype, other.quant) and self.shape_may_equal(other.shape)
+        return (self.dtype, self.quant) == (other.dtype, other.quant) and self.shape_may_equal(
+            other.shape
+        )
 
     def shape_may_equal(self, shape: Shape | None) -> bool:
         if self.shape is None or shape is None or self.shape == shape:
@@ -178,7 +185,9 @@ class TensorType(NamedTuple):
             return self
         if self.shape is None or other.shape is None:
             return self if other.shape is None else self.with_shape(other.shape)
-        return self.with_shape(b if isinstance(b, int) else a for a, b in zip(self.shape, other.shape))
+        return self.with_shape(
+            b if isinstance(b, int) else a for a, b in zip(self.shape, other.shape)
+        )
 
     def joined(self, other: TensorType) -> TensorType:
         """What is true of a value that has either type."""

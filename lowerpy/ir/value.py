@@ -5,17 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lowerpy.errors import InvalidModel, NotKnown
-from lowerpy.ir.dims import Shape, Size, product
+from lowerpy.ir.dims import Shape, Size, product, unknown
 from lowerpy.ir.types import MAX_RANK, Array, DType, Quantization, TensorType
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
     from lowerpy.ir.op import Op
+
+    OpT = TypeVar("OpT", bound=Op, default=Op)
+else:
+    from typing import TypeVar
+
+    OpT = TypeVar("OpT")  # Defaults need Python 3.13.
 
 NO_EXTRA: Mapping[str, Any] = MappingProxyType({})
 
@@ -28,19 +36,31 @@ class Encoded:
 
 
 class Value:
-    """A tensor: a node's result, a constant, a variable that keeps state between calls, or an input.
+    """A tensor: a node's result, a constant, a variable that keeps state between calls, or an
+    input.
 
-    `contents` holds the elements where they are known before a run: those of a plain constant, and of
-    a small result computed from constants and shapes. In the latter an element may be a `Dim`, or None.
-    `uses` counts consumers and graph outputs; it is current while a pass runs.
-    `extra` carries what a file says of the tensor and the IR does not interpret.
+    `contents` holds the elements where they are known before a run: those of a plain constant, and
+    of a small result computed from constants and shapes. In the latter an element may be a `Dim`,
+    or None. `uses` counts consumers and graph outputs; it is current while a pass runs. `extra`
+    carries what a file says of the tensor and the IR does not interpret.
     """
 
-    __slots__ = ("contents", "encoded", "extra", "is_constant", "is_variable", "name", "node", "type", "uses")
+    __slots__ = (
+        "contents",
+        "encoded",
+        "extra",
+        "is_constant",
+        "is_variable",
+        "name",
+        "node",
+        "type",
+        "uses",
+    )
     __array_ufunc__ = None  # So that `array * value` reaches __rmul__.
 
-    def __init__(self, type: TensorType, name: str = "", node: Node | None = None) -> None:
-        self.type, self.name, self.node = type, name, node
+    def __init__(self, type: TensorType, name: str = "", node: Node[Any] | None = None) -> None:
+        self.type, self.name = type, name
+        self.node: Node | None = node
         self.contents: Array | None = None
         self.encoded: Encoded | None = None
         self.is_constant = self.is_variable = False
@@ -174,25 +194,47 @@ def encoded_constant(type: TensorType, encoded: Encoded, name: str = "") -> Valu
     return value
 
 
+class StoredOperator(NamedTuple):
+    """What a TFLite or circle file says of an operator beyond its meaning, for the writer."""
+
+    # The version holds for as long as the node's `form_of` is `form`.
+    version: int
+    form: tuple[Any, ...]
+    # The index in its subgraph.
+    position: int
+    # The options that choose a kernel, and the fields of the table that are written as they are.
+    options: Mapping[str, Any] = NO_EXTRA
+    fields: Mapping[str, Any] = NO_EXTRA
+    # Values that hold only a quantization.
+    intermediates: tuple[Value, ...] = ()
+
+
 class Origin(NamedTuple):
-    """The operator of the source file that a node comes from. Nodes made from one operator share it."""
+    """The operator of the source file that a node comes from.
+
+    Nodes made from one operator share it.
+    """
 
     name: str
     operator: str = ""
-    extra: Mapping[str, Any] = NO_EXTRA
+    stored: StoredOperator | None = None
 
     def __str__(self) -> str:
         return f"{self.operator} {self.name!r}".lstrip()
 
 
-class Node:
+class Node(Generic[OpT]):
     """An op applied to values. An absent optional input is None. Calling an op makes one."""
 
     __slots__ = ("inputs", "op", "origin", "outputs")
     __match_args__ = ("op", "inputs")
 
     def __init__(
-        self, op: Op, inputs: Sequence[Any], types: Iterable[TensorType], origin: Origin | None = None
+        self,
+        op: OpT,
+        inputs: Sequence[Any],
+        types: Iterable[TensorType],
+        origin: Origin | None = None,
     ) -> None:
         self.op, self.origin = op, origin
         # Any, since only the op knows which of its inputs may be None.
@@ -213,17 +255,47 @@ class Node:
 
     @property
     def is_quantized(self) -> bool:
-        for value in self.inputs + self.outputs:  # noqa: SIM110 - every sweep asks, and `any` is slower.
+        for value in self.inputs + self.outputs:
             if value is not None and value.type.quant is not None:
                 return True
         return False
 
+    @property
+    def stored(self) -> StoredOperator | None:
+        """The TFLite or circle operator that the node is or comes from."""
+        return self.origin.stored if self.origin else None
+
+    @property
+    def keeps_storage(self) -> bool:
+        """Whether the results are stored as the moved operands are, or else as the first one is.
+
+        A variable does not count, since its elements change under whatever views it.
+        """
+        first = self.outputs[0]
+        if first.quant and not first.quant.per_tensor:
+            return False
+        moved = self.inputs[self.op.moves] or self.inputs[:1]
+        return all(
+            x is None or (x.dtype is first.dtype and x.quant == first.quant and not x.is_variable)
+            for x in moved + self.outputs[1:]
+        )
+
     def rebuilt(self, *inputs: Value | None, op: Op | None = None) -> tuple[Value, ...]:
-        """The results of this node on other inputs, or with another op. Element types stay as they are."""
+        """The results of this node on other inputs, or with another op.
+
+        Element types stay as they are.
+        """
         return (op or self.op).results(*inputs, like=self.outputs)
 
     def __repr__(self) -> str:
         if self.origin and self.origin.operator:
             return str(self.origin)
-        name = self.origin.name if self.origin else next((y.name for y in self.outputs if y.name), "")
+        name = (
+            self.origin.name if self.origin else next((y.name for y in self.outputs if y.name), "")
+        )
         return f"{self.op.name} {name!r}" if name else self.op.name
+
+
+def sizes_in(vector: Value) -> Shape:
+    """The sizes that a vector holds, with a fresh unknown for each that is not known."""
+    return tuple(unknown() if size is None else size for size in vector.entries())

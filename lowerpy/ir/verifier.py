@@ -8,7 +8,9 @@ from lowerpy.ir.value import Node, Value
 
 
 def verify(model: Model) -> None:
-    """Raise `InvalidModel`, naming the node, unless every value is defined before use and typed rightly."""
+    """Raise `InvalidModel`, naming the node, unless every value is defined before use and typed
+    rightly.
+    """
     for graph in model.all_graphs():
         with within(f"graph {graph.name or 'main'!r}"):
             _verify_graph(graph)
@@ -21,7 +23,9 @@ def verify(model: Model) -> None:
 
 def _verify_graph(graph: Graph) -> None:
     defined = set(graph.inputs)
-    require(len(graph.output_names) == len(graph.outputs), "outputs and their names differ in number")
+    require(
+        len(graph.output_names) == len(graph.outputs), "outputs and their names differ in number"
+    )
 
     def check_use(value: Value) -> None:
         # A file may read a tensor that nothing writes, such as an operator's scratch space.
@@ -42,7 +46,10 @@ def _verify_graph(graph: Graph) -> None:
 
 def _check_results(node: Node) -> None:
     inferred = node.op.result_types(node.inputs)
-    require(len(inferred) == len(node.outputs), f"it has {len(node.outputs)} results, not {len(inferred)}")
+    require(
+        len(inferred) == len(node.outputs),
+        f"it has {len(node.outputs)} results, not {len(inferred)}",
+    )
     for value, type in zip(node.outputs, inferred):
         require(value.node is node, f"{value} belongs to another node")
         # An integer kernel chooses its result's element type.

@@ -1,1 +1,1 @@
-"""Passes rewrite a model in place. `pipeline` orders them, `manager` runs them, `rules` drives rewrites."""
+"""Passes rewrite a model in place: `plan` orders them, `manager` runs them, `rules` drives them."""

@@ -1,61 +1,23 @@
 """Constant folding, dead-code removal and common-subexpression merging."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Hashable
 
-import numpy as np
-
-from lowerpy.errors import LowerpyError, NotKnown, Unsupported
-from lowerpy.ir import Array, DType, Graph, Node, Op, Value, constant, constants, ops
-from lowerpy.ir.interpreter import Interpreter, byte_count, compute_in_reals
+from lowerpy.errors import LowerpyError
+from lowerpy.ir import Array, DType, Graph, Node, Op, Value, constants, ops
+from lowerpy.ir.folding import as_constants, constant_results, evaluate_ahead
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import Rule, rewrite, rule
 
-# No node's results are computed ahead of a run if they take more than this, unless they are a view.
-MAX_FOLDED_BYTES = 4 * 2**30
-# Folding may grow the file by this many bytes for any one node, and beyond that by this share in all.
+# Folding may grow the file by this many bytes for any one node, and beyond that by this share in
+# all.
 ALLOWED_GROWTH = 4096
 ALLOWED_SHARE = 0.01
 # About what an operator and its result take in a file.
 OPERATOR_BYTES = 128
-# What grows too much to keep may shrink again further on. This many bytes are computed on that chance.
+# What grows too much to keep may shrink again further on. This many bytes are computed on that
+# chance.
 SPECULATION = 32 * 2**20
-
-
-def evaluate_ahead(node: Node, arrays: Sequence[Any] | None = None) -> list[Array]:
-    """The stored results of a node on constants: views where they can be, and large ones out of memory."""
-    op = node.op
-    arrays = [x and x.data for x in node.inputs] if arrays is None else arrays
-    if isinstance(op, ops.TensorTranspose):
-        return [op.evaluate(*arrays)]
-    if (size := sum(byte_count(y.type) for y in node.outputs)) > MAX_FOLDED_BYTES:
-        limit = f"the limit of {MAX_FOLDED_BYTES // 2**30} GiB on a computed constant"
-        raise Unsupported(f"{node}: its {size / 2**30:,.1f} GiB are past {limit}")
-    if op.graphs:
-        raise NotKnown(f"{node} has subgraphs, which might never end")
-    if isinstance(op, ops.Reshaping) and node.output.type.is_static:
-        return [constants.reshaped(arrays[0], node.output.static_shape)]
-    if isinstance(op, ops.Eltwise | ops.Recode) and size > constants.BLOCK:
-        return [_in_blocks(node, arrays)]
-    return list(map(constants.kept, Interpreter().run_node(node, arrays)))
-
-
-def _in_blocks(node: Node, arrays: Sequence[Array]) -> Array:
-    """An element-wise node's result. Scales that vary along an axis are cut into the same blocks."""
-    x, y = node.inputs[0], node.output
-    if all(value.quant is None or value.quant.per_tensor for value in node.inputs + node.outputs):
-        return constants.computed(lambda *parts: Interpreter().run_node(node, parts)[0], *arrays)
-    if x.quant and not y.quant and len(arrays) == 1:
-        recode = partial(_dequantized, node)
-        return constants.computed(recode, arrays[0], *x.quant.spread(arrays[0].shape))
-    return constants.kept(compute_in_reals(node, arrays)[0])
-
-
-def _dequantized(node: Node, stored: Array, scale: Array, zero_point: Array) -> Array:
-    real = (stored.astype(np.float32) - zero_point.astype(np.float32)) * scale
-    return node.op.compute([real], node.outputs)[0]
 
 
 def _file_bytes(value: Value) -> int:
@@ -76,17 +38,21 @@ def _folding(spare: int, speculation: int) -> Rule:
 
     @rule(Op, quantized=True)
     def fold_constants(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
-        """op(constants)  ->  constant, unless the file would grow or weights would lose their quantization."""
+        """op(constants)  ->  constant, unless the file would grow or weights would lose their
+        quantization.
+        """
         nonlocal spare, speculation
         if node.outputs and all(y.is_known for y in node.outputs):
-            return [constant(y.data, y.dtype) for y in node.outputs]
+            return constant_results(node)
         operands = node.operands
         if not all((x.is_constant and not x.encoded) or x in held for x in operands):
             return None
         if op.has_effects or not _keeps_quantization(node):
             return None
         # Each consumer of a shared constant pays for its share of it.
-        freed = sum((held[x][1] if x in held else _file_bytes(x)) // max(x.uses, 1) for x in operands)
+        freed = sum(
+            (held[x][1] if x in held else _file_bytes(x)) // max(x.uses, 1) for x in operands
+        )
         size = sum(map(_file_bytes, node.outputs))
         # A model has hundreds of half-float weights, and a runtime widens each of them once.
         widens = isinstance(op, ops.Dequantize | ops.Cast) and operands[0].dtype is DType.FLOAT16
@@ -95,12 +61,14 @@ def _folding(spare: int, speculation: int) -> Rule:
         if not keep and (size > speculation or freed > constants.SMALL or widens):
             return None
         try:
-            results = evaluate_ahead(node, [x and (held[x][0] if x in held else x.data) for x in inputs])
+            results = evaluate_ahead(
+                node, [x and (held[x][0] if x in held else x.data) for x in inputs]
+            )
         except LowerpyError:
             return None
         if keep:
             spare -= excess
-            return [constant(data, y.dtype, y.quant) for y, data in zip(node.outputs, results)]
+            return as_constants(node, results)
         speculation -= size
         held.update((y, (data, freed // len(results))) for y, data in zip(node.outputs, results))
         return None

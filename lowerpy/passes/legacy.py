@@ -1,8 +1,11 @@
 """Rewrites from the legacy ops to the ones that replace them."""
 
-from lowerpy.ir import Node, Value, ops
+from typing import Any
+
+from lowerpy.ir import Node, Op, Value, ops
 from lowerpy.passes.manager import Pass
 from lowerpy.passes.rules import expanding, rule
+from lowerpy.passes.target import Target
 
 
 @rule(ops.Elementwise)
@@ -24,7 +27,10 @@ def lower_reduce_mean(op: ops.ReduceMean, x: Value, *, node: Node) -> Value:
 
 
 LOWER_ELEMENTWISE = Pass.of_rules(
-    "lower-elementwise", "n-ary Elementwise to a chain of binary ops", [chain_elementwise], optional=False
+    "lower-elementwise",
+    "n-ary Elementwise to a chain of binary ops",
+    [chain_elementwise],
+    optional=False,
 )
 LOWER_REDUCE = Pass.of_rules(
     "lower-reduce",
@@ -36,5 +42,19 @@ LOWER_LEGACY = Pass.of_rules(
     "lower-legacy",
     "Gemm, Pool, BiasAdd and the layout codecs to canonical ops",
     [expanding(ops.Legacy, name="expand_legacy")],
+    optional=False,
+)
+
+
+@rule(ops.Formula, ops.Attention)
+def expand_composite(op: Op, *inputs: Value | None, node: Node, target: Target) -> Any:
+    """A function such as Mish, or attention  ->  its formula, unless the target has a kernel."""
+    return None if target.supports(node) else op.expand(*inputs)
+
+
+LOWER_COMPOSITES = Pass.of_rules(
+    "lower-composites",
+    "attention and functions such as Mish to their formulas",
+    [expand_composite],
     optional=False,
 )

@@ -3,23 +3,22 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lowerpy.errors import within
-from lowerpy.ir import Graph, Model
+from lowerpy.ir import Graph, Model, Node
 from lowerpy.ir.verifier import verify
+from lowerpy.passes.findings import Findings
 from lowerpy.passes.rules import Rule, rewrite
-
-if TYPE_CHECKING:
-    from lowerpy.passes.targets import Target
+from lowerpy.passes.target import Target
 
 
 class Context:
-    """What the user asked of the passes, and what the passes have to tell the user."""
+    """What the user asked of the passes, what the plan allows them, and what they have to tell."""
 
     def __init__(
         self,
-        target: "Target",
+        target: Target,
         *,
         format: str = "",
         optimize: bool = True,
@@ -29,22 +28,40 @@ class Context:
         self.target, self.optimize = target, optimize
         self.format = format  # Of the destination: "tflite", "circle" or "nnpackage".
         self.input_shapes, self.channels_last = input_shapes or {}, channels_last
+        # The source is in a runtime's own operators, so they are only ever taken away.
+        self.keep_operators = False
+        # The source is in the very format that the target reads.
+        self.made_for_target = False
         self.notes: list[str] = []
         # Reasons why the target's runtime will not run a file that is nonetheless right.
         self.will_not_run: list[str] = []
+        self.findings = Findings()
+
+    def note(self, node: Node, remark: str) -> None:
+        """Remark on a node. Nodes with one remark share a line of the notes, once the pass ends."""
+        self.findings.add(node, remark)
+
+    def close_findings(self) -> None:
+        self.notes += self.findings.lines()
+        self.findings.groups.clear()
 
 
 class Pass(NamedTuple):
-    """`run` changes a model in place and counts its changes by kind. An `optional` pass only optimises."""
+    """`run` changes a model in place and counts its changes by kind.
+
+    An `optional` pass only optimises. One that `exchanges` operators for others runs on a source
+    that keeps its own only when it is asked for by name.
+    """
 
     name: str
     description: str
     run: Callable[[Model, Context], Counter[str]]
     optional: bool = True
+    exchanges: bool = False
 
     @staticmethod
     def per_graph(
-        name: str, description: str, run: Callable[[Graph, Context], Counter[str]], optional: bool = True
+        name: str, description: str, run: Callable[[Graph, Context], Counter[str]], **flags: bool
     ) -> "Pass":
         """A pass that treats each graph and subgraph alike."""
 
@@ -54,16 +71,22 @@ class Pass(NamedTuple):
                 changes += run(graph, context)
             return changes
 
-        return Pass(name, description, run_all, optional)
+        return Pass(name, description, run_all, **flags)
 
     @staticmethod
-    def of_rules(name: str, description: str, rules: Sequence[Rule], optional: bool = True) -> "Pass":
+    def of_rules(name: str, description: str, rules: Sequence[Rule], **flags: bool) -> "Pass":
         """A pass that sweeps each graph once with `rules`."""
-        return Pass.per_graph(name, description, lambda g, c: rewrite(g, rules, context=c), optional)
+
+        def run(graph: Graph, context: Context) -> Counter[str]:
+            return rewrite(graph, rules, context)
+
+        return Pass.per_graph(name, description, run, **flags)
 
 
 class PassRecord(NamedTuple):
-    """What one pass did: its changes by rule or kind, the number of nodes after it, and its time."""
+    """What one pass did: its changes by rule or kind, the number of nodes after
+    it, and its time.
+    """
 
     name: str
     changes: Counter[str]
@@ -84,6 +107,7 @@ def run_passes(
     for step in passes:
         started = time.perf_counter()
         changes = step.run(model, context)
+        context.close_findings()
         seconds = time.perf_counter() - started
         if changes or not records:
             nodes = sum(len(graph.nodes) for graph in model.all_graphs())

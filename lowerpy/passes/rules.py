@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from lowerpy.errors import LowerpyError, NotKnown
 from lowerpy.ir import Graph, Node, Op, Origin, Value
@@ -11,36 +11,75 @@ from lowerpy.ir.op import as_list
 
 # How often a replacement may be replaced in turn before its rule is taken to loop.
 MAX_GENERATIONS = 200
+KEYWORDS = ("node", "graph", "context", "target", "note")
+
+
+# Puts a remark on a node in the summary.
+Note: TypeAlias = Callable[[Node, str], None]
 
 
 class BadRule(LowerpyError):
     """A rule broke a type or a shape, or will not settle."""
 
 
+class Scope(Protocol):
+    """What the driver hands to rules. A pass's `Context` is one."""
+
+    @property
+    def target(self) -> object: ...
+
+    def note(self, node: Node, remark: str) -> None: ...
+
+
+class WithIdleNodes(NamedTuple):
+    """A replacement that brings nodes which nothing reads, for a runtime that needs them."""
+
+    values: Sequence[Value]
+    idle: Sequence[Node]
+
+
 class Rule:
     """A function from a node to its replacement or None. Make one with `@rule`."""
 
-    def __init__(self, function: Callable[..., Any], roots: tuple[type[Op], ...], quantized: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], roots: tuple[type[Op], ...], quantized: bool
+    ) -> None:
         self.function, self.roots, self.quantized = function, roots, quantized
         self.name, self.__doc__ = function.__name__, function.__doc__
         code = function.__code__
-        self.keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        self.keywords = [name for name in keywords if name in KEYWORDS]
+        if unknown := set(keywords).difference(KEYWORDS, function.__kwdefaults__ or ()):
+            offered = ", ".join(KEYWORDS)
+            raise BadRule(f"rule {self.name} asks for {min(unknown)!r}; a rule can have {offered}")
 
-    def apply(self, node: Node, extras: dict[str, Any]) -> list[Value]:
-        """The values to put in place of the node's results; empty if the rule declines."""
-        keywords = {}
+    def on(self, *roots: type[Op]) -> "Rule":
+        """The same rule, for these ops only."""
+        return Rule(self.function, roots, self.quantized)
+
+    def sees(self, node: Node) -> bool:
+        return isinstance(node.op, self.roots) and (self.quantized or not node.is_quantized)
+
+    def apply(self, node: Node, graph: Graph, context: Scope | None) -> Any:
+        """What the function makes of the node."""
+        keywords: dict[str, object] = {}
         for name in self.keywords:
-            keywords[name] = node if name == "node" else extras[name]
+            if name == "node":
+                keywords[name] = node
+            elif name == "graph":
+                keywords[name] = graph
+            else:
+                keywords[name] = context if name == "context" else getattr(context, name)
         try:
             result = self.function(node.op, *node.inputs, **keywords)
             if result is None and node.op.commutative:
                 result = self.function(node.op, *node.inputs[::-1], **keywords)
         except NotKnown:
-            return []
+            return None
         except LowerpyError as error:
             error.within(f"rule {self.name} at {node}")
             raise
-        return [] if result is None else as_list(result)
+        return result
 
 
 def rule(*roots: type[Op], quantized: bool = False) -> Callable[[Callable[..., Any]], Rule]:
@@ -48,40 +87,67 @@ def rule(*roots: type[Op], quantized: bool = False) -> Callable[[Callable[..., A
 
     It is called with the op and the operands, in both orders if the op is commutative, and returns
     the value or values to use in place of the results, or None to decline. It must change nothing.
-    A keyword-only parameter named `node` receives the node, and one named `context` the pass's context.
+    Keyword-only parameters receive, by name, the `node`, its `graph`, the pass's `context`, the
+    `target`, and `note(node, remark)`, which puts a remark in the summary.
     It sees nodes with a quantized operand or result only if `quantized` is set.
     """
     return lambda function: Rule(function, roots, quantized)
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule], **extras: Any) -> Counter[str]:
+def rewrite(graph: Graph, rules: Sequence[Rule], context: Scope | None = None) -> Counter[str]:
     """Apply `rules` in one forward sweep, to replacements too, and count how often each fired."""
+
     by_op: dict[type[Op], list[Rule]] = {}
-    for kind in {type(node.op) for node in graph.nodes}:
-        by_op[kind] = [rule for rule in rules if issubclass(kind, rule.roots)]
+
+    def rules_for(node: Node) -> list[Rule]:
+        if (found := by_op.get(kind := type(node.op))) is None:
+            found = by_op[kind] = [rule for rule in rules if issubclass(kind, rule.roots)]
+        return found
+
+    one_of_each = {type(node.op): node for node in graph.nodes}
+    if not any(map(rules_for, one_of_each.values())):
+        return Counter()
+    return sweep(graph, rules_for, context)
+
+
+def sweep(
+    graph: Graph,
+    choose: Callable[[Node], Iterable[Rule]],
+    context: Scope | None = None,
+    *,
+    once: bool = False,
+) -> Counter[str]:
+    """`rewrite`, with the rules chosen for each node. None is drawn after the first that fires.
+
+    With `once`, replacements are not offered to the rules in turn.
+    """
     fired: Counter[str] = Counter()
-    if not any(by_op.values()):
-        return fired
-    sweep = _Sweep(graph)
+    state = _Sweep(graph)
     pending = [(node, 0) for node in reversed(graph.nodes)]
     while pending:
         node, generation = pending.pop()
-        if not sweep.reach(node):
+        if not state.reach(node) or (once and generation):
             continue
-        if (candidates := by_op.get(kind := type(node.op))) is None:
-            candidates = by_op[kind] = [rule for rule in rules if issubclass(kind, rule.roots)]
-        quantized = bool(candidates) and node.is_quantized
-        for rule in candidates:
-            if quantized and not rule.quantized:
+        is_quantized = None
+        for rule in choose(node):
+            if not isinstance(node.op, rule.roots):
                 continue
-            values = rule.apply(node, extras)
+            if not rule.quantized:
+                is_quantized = node.is_quantized if is_quantized is None else is_quantized
+                if is_quantized:
+                    continue
+            if (result := rule.apply(node, graph, context)) is None:
+                continue
+            values, idle = result if isinstance(result, WithIdleNodes) else (result, ())
+            values = as_list(values)
             if values and values != list(node.outputs):
                 if generation == MAX_GENERATIONS:
                     raise BadRule(f"rule {rule.name} does not settle at {node}")
                 fired[rule.name] += 1
-                pending += [(new, generation + 1) for new in reversed(sweep.replace(node, values, rule))]
+                fresh = state.replace(node, values, idle, rule)
+                pending += [(new, generation + 1) for new in reversed(fresh)]
                 break
-    sweep.finish()
+    state.finish()
     return fired
 
 
@@ -108,14 +174,18 @@ class _Sweep:
         self.reached[node] = None
         return True
 
-    def replace(self, node: Node, values: list[Value], rule: Rule) -> list[Node]:
+    def replace(
+        self, node: Node, values: list[Value], idle: Sequence[Node], rule: Rule
+    ) -> list[Node]:
         """Put `values` in place of the node's results, and return the nodes that they bring."""
         _check_replacement(node, values, rule)
-        fresh = nodes_behind(values, self.alive)
+        fresh = [*idle, *nodes_behind(values, self.alive)]
         origin = node.origin or Origin(node.outputs[0].name)
         for new in fresh:
             if not set(node.outputs).isdisjoint(new.inputs):
-                raise BadRule(f"rule {rule.name} builds the replacement of {node} on that node's own result")
+                raise BadRule(
+                    f"rule {rule.name} builds the replacement of {node} on that node's own result"
+                )
             new.origin = new.origin or origin
             for value in new.outputs:
                 value.uses = 0
@@ -152,7 +222,9 @@ class _Sweep:
 
 def _check_replacement(node: Node, values: list[Value], rule: Rule) -> None:
     if len(values) != len(node.outputs) or not all(isinstance(value, Value) for value in values):
-        raise BadRule(f"rule {rule.name} must give {len(node.outputs)} values for {node}, not {values}")
+        raise BadRule(
+            f"rule {rule.name} must give {len(node.outputs)} values for {node}, not {values}"
+        )
     for old, value in zip(node.outputs, values):
         if not old.type.may_equal(value.type):
             raise BadRule(f"rule {rule.name} replaces {old.type} with {value.type} at {node}")
@@ -166,11 +238,6 @@ def _inherit(value: Value, old: Value) -> None:
     if not value.is_constant:
         value.type, value.extra = old.type.refined(value.type), old.extra
         value.contents = old.contents if value.contents is None else value.contents
-
-
-def rules_in(namespace: dict[str, Any]) -> list[Rule]:
-    """The rules among a module's globals, in order."""
-    return [item for item in namespace.values() if isinstance(item, Rule)]
 
 
 def expanding(*roots: type[Op], name: str = "expand") -> Rule:

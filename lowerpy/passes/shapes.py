@@ -5,21 +5,27 @@ from collections.abc import Mapping, Sequence
 
 from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported
 from lowerpy.ir import DType, Graph, Model, Node, TensorType, Value, constant, dims, ops
+from lowerpy.ir.entries import ends_named
 from lowerpy.passes.manager import Context, Pass
 
 
 def pinned_types(inputs: Sequence[Value], shapes: Mapping[str, Sequence[int]]) -> list[TensorType]:
-    """The types of `inputs` with the shapes that the user gave by name. A size of -1 stays as it is."""
+    """The types of `inputs` with the shapes that the user gave by name.
+
+    A size of -1 stays as it is.
+    """
     names = [x.name for x in inputs]
     if unknown := [name for name in shapes if name not in names]:
-        raise InvalidInput(f"the model has no input {unknown[0]!r}; its inputs are {', '.join(map(repr, names))}")
+        raise _no_such_input(unknown[0], inputs)
     return [_pinned(x, shapes[x.name]) if x.name in shapes else x.type for x in inputs]
 
 
 def _pinned(x: Value, shape: Sequence[int]) -> TensorType:
     old = x.type.shape
     if old is not None and len(old) != len(shape):
-        raise InvalidInput(f"input {x} has rank {len(old)}, so it cannot take the shape {list(shape)}")
+        raise InvalidInput(
+            f"input {x} has rank {len(old)}, so it cannot take the shape {list(shape)}"
+        )
     if not all(-1 <= size < 2**31 for size in shape):
         raise InvalidInput(f"the shape {list(shape)} for input {x.name!r} has a size out of range")
     kept = old or [dims.unknown() for _ in shape]
@@ -27,16 +33,19 @@ def _pinned(x: Value, shape: Sequence[int]) -> TensorType:
 
 
 def infer_shapes(model: Model, context: Context) -> Counter[str]:
-    main = model.main
-    inputs = list(main.inputs)
-    shapes = dict(context.input_shapes)
-    # A signature's name for an input is as good as the tensor's own.
-    for signature in model.signatures:
-        for alias, position in signature.inputs.items():
-            if signature.graph == 0 and alias in shapes and all(x.name != alias for x in inputs):
-                shapes[inputs[position].name] = shapes.pop(alias)
-    retyped = retype(main, pinned_types(inputs, shapes), context.notes)
+    types = {graph: [x.type for x in graph.inputs] for graph in model.graphs}
+    for name, shape in context.input_shapes.items():
+        if not (found := ends_named(model, name)):
+            raise _no_such_input(name, [x for graph in model.graphs for x in graph.inputs])
+        for graph, at in found:
+            types[graph][at] = _pinned(graph.inputs[at], shape)
+    retyped = sum(retype(graph, types[graph], context.notes) for graph in model.graphs)
     return +Counter(retyped=retyped)
+
+
+def _no_such_input(name: str, inputs: Sequence[Value]) -> InvalidInput:
+    known = ", ".join(repr(x.name) for x in inputs)
+    return InvalidInput(f"the model has no input {name!r}; its inputs are {known}")
 
 
 def retype(graph: Graph, input_types: Sequence[TensorType], notes: list[str]) -> int:
@@ -61,7 +70,10 @@ def retype(graph: Graph, input_types: Sequence[TensorType], notes: list[str]) ->
 
 
 def _specialize(node: Node, before: Mapping[Value, TensorType], notes: list[str]) -> None:
-    """Fit the node's subgraphs to its operands. They are copied, as other nodes may call them too."""
+    """Fit the node's subgraphs to its operands.
+
+    They are copied, as other nodes may call them too.
+    """
 
     def fitted(graph: Graph, types: Sequence[TensorType]) -> Graph:
         retype(graph := graph.copy(), types, notes)
@@ -70,7 +82,9 @@ def _specialize(node: Node, before: Mapping[Value, TensorType], notes: list[str]
     op, types = node.op, [x.type for x in node.operands]
     if isinstance(op, ops.Opaque):
         if resized := [x for x in node.operands if not before.get(x, x.type).may_equal(x.type)]:
-            raise Unsupported(f"lowerpy does not model this operator, so it cannot resize its input {resized[0]}")
+            raise Unsupported(
+                f"lowerpy does not model this operator, so it cannot resize its input {resized[0]}"
+            )
     elif isinstance(op, ops.Call):
         node.op = op.replace(body=fitted(op.body, types))
     elif isinstance(op, ops.While):
@@ -91,11 +105,15 @@ def _specialize(node: Node, before: Mapping[Value, TensorType], notes: list[str]
             raise errors[0]
         if errors:
             ((taken, branch),) = branches.items()
-            notes.append(f"{node}: one branch cannot run at these shapes and was left out ({errors[0]})")
+            notes.append(
+                f"{node}: one branch cannot run at these shapes and was left out ({errors[0]})"
+            )
             node.inputs = (constant(taken, DType.BOOL), *node.inputs[1:])
             branches[not taken] = branch
         node.op = ops.If(branches[True], branches[False])
-    elif isinstance(op, ops.AssignVariable) and not before.get(node.inputs[1], types[1]).may_equal(types[1]):
+    elif isinstance(op, ops.AssignVariable) and not before.get(node.inputs[1], types[1]).may_equal(
+        types[1]
+    ):
         raise Unsupported("the state that it keeps would change its shape")
 
 
@@ -107,4 +125,9 @@ def _covers(type: TensorType, value: Value) -> bool:
     return all(a == b or not isinstance(a, int) for a, b in zip(type.shape, shape))
 
 
-PASS = Pass("infer-shapes", "pin or change the inputs' shapes and infer all others", infer_shapes, optional=False)
+PASS = Pass(
+    "infer-shapes",
+    "pin or change the inputs' shapes and infer all others",
+    infer_shapes,
+    optional=False,
+)

@@ -12,8 +12,10 @@ from lowerpy.errors import InvalidInput, Unsupported
 from lowerpy.files import PathLike, replacing, replacing_folder
 from lowerpy.importers import load, model_file
 from lowerpy.ir import Model, edit
-from lowerpy.passes import pipeline, targets
-from lowerpy.passes.manager import Context, PassRecord, run_passes
+from lowerpy.passes import targets
+from lowerpy.passes.manager import Context, PassRecord
+from lowerpy.passes.plan import Plan
+from lowerpy.passes.target import Target
 
 Format = Literal["tflite", "circle", "nnpackage"]
 Shapes = Mapping[str, Sequence[int]]
@@ -24,11 +26,12 @@ _FORMATS: dict[str, Format] = {
     ".lite": "tflite",
     ".nnpkg": "nnpackage",
 }
-_DEFAULT_TARGETS = {"circle": "onert", "nnpackage": "onert", "tflite": "litert"}
 
 
 class Conversion(NamedTuple):
-    """What a conversion did. `will_not_run` says why the target's runtime cannot run the file, if so."""
+    """What a conversion did. `will_not_run` says why the target's runtime cannot run the file, if
+    so.
+    """
 
     destination: Path
     target: str
@@ -54,14 +57,20 @@ def young_collections_only() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def as_model(source: Model | PathLike, input_shapes: Shapes | None = None, *, lenient: bool = False) -> Model:
+def as_model(
+    source: Model | PathLike, input_shapes: Shapes | None = None, *, lenient: bool = False
+) -> Model:
     """A model of our own to change: loaded from a path, or copied."""
-    return source.copy() if isinstance(source, Model) else load(source, input_shapes, lenient=lenient)
+    return (
+        source.copy() if isinstance(source, Model) else load(source, input_shapes, lenient=lenient)
+    )
 
 
 def output_format(destination: Path) -> Format:
     if (format := _FORMATS.get(destination.suffix.lower())) is None:
-        raise InvalidInput(f"cannot tell the format of {destination}: end it in .circle, .tflite or .nnpkg")
+        raise InvalidInput(
+            f"cannot tell the format of {destination}: end it in .circle, .tflite or .nnpkg"
+        )
     return format
 
 
@@ -69,7 +78,7 @@ def convert(
     source: Model | PathLike,
     destination: PathLike,
     *,
-    target: str | None = None,
+    target: str | Target | None = None,
     optimize: bool = True,
     input_shapes: Shapes | None = None,
     inputs: Sequence[str] = (),
@@ -83,7 +92,8 @@ def convert(
 ) -> Conversion:
     """Write `source`, a file or a model, as a .circle or .tflite file or an .nnpkg folder.
 
-    target: "onert" (the default for .circle and .nnpkg), "litert" (for .tflite) or "generic".
+    target: "onert" (the default for .circle and .nnpkg), "litert" (for .tflite), another of those
+        that `lowerpy ops` lists, or a `Target` of your own.
     optimize: False does only what correctness needs.
     input_shapes: shapes by input name, to pin dynamic dimensions or resize the model.
     inputs, outputs: convert only the part between these tensors.
@@ -100,29 +110,47 @@ def convert(
     format = output_format(destination)
     if not isinstance(source, Model):
         _refuse_overwriting(Path(source), destination)
-    chosen = targets.get(target or _DEFAULT_TARGETS[format])
+    chosen = targets.get(target or targets.DEFAULTS[format])
     context = Context(
-        chosen, format=format, optimize=optimize, input_shapes=input_shapes, channels_last=channels_last
+        chosen,
+        format=format,
+        optimize=optimize,
+        input_shapes=input_shapes,
+        channels_last=channels_last,
     )
     with young_collections_only():
-        model = (
-            _part(source, inputs, outputs, input_shapes) if inputs or outputs else as_model(source, input_shapes)
-        )
+        if inputs or outputs:
+            model = _part(source, inputs, outputs, input_shapes)
+        else:
+            model = as_model(source, input_shapes)
         edit.require_imported(model)
-        steps = pipeline.choose(model, context, passes, skip_passes)
-        records = run_passes(model, steps, context, verify_each=verify_each, after=after_pass)
+        plan = Plan(model, context, passes, skip_passes)
+        records = plan.run(verify_each=verify_each, after=after_pass)
         operators, size = _write(model, destination, format, context, strict)
     seconds, notes = time.perf_counter() - started, model.notes + context.notes
-    return Conversion(destination, chosen.name, operators, size, seconds, records, notes, context.will_not_run)
+    return Conversion(
+        destination, chosen.name, operators, size, seconds, records, notes, context.will_not_run
+    )
 
 
-def save(model: Model, destination: PathLike, *, target: str | None = None, optimize: bool = True) -> Conversion:
+def save(
+    model: Model,
+    destination: PathLike,
+    *,
+    target: str | Target | None = None,
+    optimize: bool = True,
+) -> Conversion:
     """Write a model, as `convert` does. The model is not changed."""
     return convert(model, destination, target=target, optimize=optimize)
 
 
-def _part(source: Model | PathLike, inputs: Sequence[str], outputs: Sequence[str], shapes: Shapes | None) -> Model:
-    """Operators that cannot be imported do no harm outside the part. Its new inputs are pinned later."""
+def _part(
+    source: Model | PathLike, inputs: Sequence[str], outputs: Sequence[str], shapes: Shapes | None
+) -> Model:
+    """Operators that cannot be imported do no harm outside the part.
+
+    Its new inputs are pinned later.
+    """
     model = as_model(source, None if inputs else shapes, lenient=True)
     edit.cut(model, inputs or None, outputs or None)
     return model
@@ -131,29 +159,36 @@ def _part(source: Model | PathLike, inputs: Sequence[str], outputs: Sequence[str
 def _refuse_overwriting(source: Path, destination: Path) -> None:
     if os.path.exists(source) and os.path.exists(destination):
         inside = destination / "model.circle" if destination.is_dir() else destination
-        if source.samefile(destination) or (inside.exists() and model_file(source).samefile(inside)):
+        if source.samefile(destination) or (
+            inside.exists() and model_file(source).samefile(inside)
+        ):
             raise InvalidInput(f"{destination} is the source; choose another destination")
 
 
-def _write(model: Model, destination: Path, format: Format, context: Context, strict: bool) -> tuple[int, int]:
+def _write(
+    model: Model, destination: Path, format: Format, context: Context, strict: bool
+) -> tuple[int, int]:
     """The number of operators and of bytes written."""
     from lowerpy.exporters import flatbuffer
 
-    def check_runs(size: int) -> None:
-        if size >= 2**31 and context.target.name == "onert":
-            context.will_not_run.append("the file is over 2 GiB, which onert 0.1.0 cannot load")
+    def check_runs(size: int, versions: Mapping[str, int]) -> None:
+        context.will_not_run += context.target.file_faults(size, versions)
         if strict and context.will_not_run:
-            raise Unsupported("\n  ".join([f"{context.target.name} would not run it:", *context.will_not_run]))
+            raise Unsupported(
+                "\n  ".join([f"{context.target.name} would not run it:", *context.will_not_run])
+            )
 
-    check_runs(0)
+    check_runs(0, {})
     if format == "nnpackage":
         from lowerpy.exporters import nnpackage
 
         with replacing_folder(destination) as folder:
-            operators = nnpackage.write(model, folder)
-            check_runs(size := sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()))
+            contents = nnpackage.write(model, folder)
+            size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+            check_runs(size, contents.versions)
     else:
         with replacing(destination) as file:
-            operators = flatbuffer.write(model, file, format)
-            check_runs(size := file.seek(0, os.SEEK_END))
-    return operators, size
+            contents = flatbuffer.write(model, file, format)
+            size = file.seek(0, os.SEEK_END)
+            check_runs(size, contents.versions)
+    return contents.operators, size

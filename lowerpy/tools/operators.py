@@ -1,4 +1,6 @@
-"""What lowerpy reads and what each target runs, as Markdown made from the tables that conversions use."""
+"""What lowerpy reads and what each target runs, as Markdown made from the tables that conversions
+use.
+"""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +14,16 @@ from lowerpy.passes.targets import Target
 _INTRODUCTION = """\
 # Operators
 
-This page is the output of `lowerpy ops`. [targets.md](targets.md) explains how a model is fitted to a target.
+This page is the output of `lowerpy ops`. [targets.md](targets.md) explains how a model is
+fitted to a target.
 
 `i8` is a plain type and `qi8` a quantized one. `f32*qi8` is float data with int8 weights."""
 
 
 def describe(target: str | None = None) -> str:
-    """One target's table, or else the operators of every source format and the tables of all targets."""
+    """One target's table, or else the operators of every source format and the tables of all
+    targets.
+    """
     if target:
         return "\n\n".join(_target_section(targets.get(target))) + "\n"
     from lowerpy.importers import onnx
@@ -30,7 +35,7 @@ def describe(target: str | None = None) -> str:
         "## Read from TFLite and circle",
         "Any other builtin or custom operator is carried through unchanged.",
         _listed(row.builtin for row in ROWS),
-        *(part for name in targets.NAMES for part in _target_section(targets.get(name))),
+        *(part for name in targets.names() for part in _target_section(targets.get(name))),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -39,7 +44,9 @@ def _builtins() -> dict[str, list[str]]:
     """The operators of the file formats, under the names of the rows that stand for them."""
     builtins: dict[str, list[str]] = {}
     for row in ROWS:
-        name = f"TensorReduce.{row.implied['func'].name}" if row.op is ops.Reduce else row.op.__name__
+        name = (
+            f"TensorReduce.{row.implied['func'].name}" if row.op is ops.Reduce else row.op.__name__
+        )
         builtins.setdefault(name, []).append(row.builtin)
     return builtins
 
@@ -49,7 +56,9 @@ def _target_section(target: Target) -> Iterator[str]:
     yield f"## Run by {target.name}"
     everywhere = [limit.text for limit in target.limits]
     everywhere += [f"a rank of at most {target.rank}"] * (target.rank < MAX_RANK)
-    yield _wrapped(f"Every kernel needs {'; '.join(everywhere)}. Other forms are rewritten into these.")
+    yield _wrapped(
+        f"Every kernel needs {'; '.join(everywhere)}. Other forms are rewritten into these."
+    )
     rows = [
         (
             " ".join(builtins.get(name, [name.removeprefix("custom:")])),
@@ -62,9 +71,16 @@ def _target_section(target: Target) -> Iterator[str]:
         if name != "TensorReinterpret"  # It is written as a RESHAPE.
     ]
     yield _table(("Operator", "Types", "Highest rank", "Needs"), sorted(rows))
-    lacking = (builtin for name, names in builtins.items() if name not in target.table for builtin in names)
+    lacking = (
+        builtin for name, names in builtins.items() if name not in target.table for builtin in names
+    )
     yield "These have no kernel in the table, and are rewritten where that is possible:"
     yield _listed(lacking)
+    if target.faults:
+        yield f"### Faults that {target.name} files keep clear of"
+        yield _table(
+            ("Fault", "lowerpy writes"), [fault[:2] for fault in target.faults], aligned=False
+        )
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -75,8 +91,8 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, 110)
 
 
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Columns line up, so that it reads in a terminal too."""
-    widths = [max(map(len, column)) for column in zip(head, *rows)][:-1]
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]], aligned: bool = True) -> str:
+    """Short columns line up, so that the table reads in a terminal too."""
+    widths = [max(map(len, column)) if aligned else 3 for column in zip(head, *rows)][:-1]
     lines = [head, ["-" * width for width in (*widths, 3)], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, [*widths, 0]))} |" for line in lines)

@@ -9,28 +9,43 @@ import numpy as np
 from lowerpy.errors import InvalidInput, Unsupported, within
 from lowerpy.ir import Array, DType, Graph, Model, Node, TensorType, Value, ops
 from lowerpy.ir.interpreter import Interpreter, byte_count, require_room
+from lowerpy.ir.op import FIRST
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 Shape = tuple[int, ...]
 
-# Lengths to try for a dynamic axis that is not the batch: sequences, images, audio, and a single step.
+# Lengths to try for a dynamic axis that is not the batch: sequences, images, audio, and a single
+# step.
 _LENGTHS = (32, 224, 512, 16000, 1)
 _MAX_GUESSED_ELEMENTS = 2**22
-_SHAPE_OPERANDS = {ops.TensorReshape: 1, ops.TensorBroadcast: 1, ops.TensorFill: 0, ops.TransposedConv2D: 3}
+_SHAPE_OPERANDS = {
+    ops.TensorReshape: 1,
+    ops.TensorBroadcast: 1,
+    ops.TensorFill: 0,
+    ops.TransposedConv2D: 3,
+}
 
 
 def by_position(model: Model, inputs: Inputs, graph: int = 0) -> dict[int, Any]:
-    """`inputs` by their positions. A signature's name for an input is as good as the tensor's own."""
+    """`inputs` by their positions.
+
+    A signature's name for an input is as good as the tensor's own.
+    """
     values = model.graphs[graph].inputs
     listing = ", ".join(map(repr, values)) or "none"
     if isinstance(inputs, np.ndarray):
         inputs = [inputs]
     if not isinstance(inputs, Mapping):
         if len(inputs) != len(values):
-            raise InvalidInput(f"{len(inputs)} inputs were given, but the model takes {len(values)}: {listing}")
+            raise InvalidInput(
+                f"{len(inputs)} inputs were given, but the model takes {len(values)}: {listing}"
+            )
         return dict(enumerate(inputs))
     positions = {
-        name: at for entry in model.signatures if entry.graph == graph for name, at in entry.inputs.items()
+        name: at
+        for entry in model.signatures
+        if entry.graph == graph
+        for name, at in entry.inputs.items()
     }
     positions |= {x.name: at for at, x in enumerate(values)}
     if unknown := [name for name in inputs if name not in positions]:
@@ -39,7 +54,10 @@ def by_position(model: Model, inputs: Inputs, graph: int = 0) -> dict[int, Any]:
 
 
 def checked(x: Value, data: Any) -> Array:
-    """`data` as an array that `x` can take. Python's own numbers and lists take the input's type."""
+    """`data` as an array that `x` can take.
+
+    Python's own numbers and lists take the input's type.
+    """
     wanted = x.dtype.numpy
     try:
         array = np.asarray(data)
@@ -61,10 +79,17 @@ def checked(x: Value, data: Any) -> Array:
 
 
 def guessed_shapes(inputs: Sequence[Value], given: Mapping[int, Array]) -> Iterator[list[Shape]]:
-    """Shapes for all inputs, the likeliest and most telling first. Only a run can say which are valid."""
-    known = {size: n for at, x in given.items() for size, n in zip(inputs[at].type.shape or (), x.shape)}
+    """Shapes for all inputs, the likeliest and most telling first.
+
+    Only a run can say which are valid.
+    """
+    known = {
+        size: n for at, x in given.items() for size, n in zip(inputs[at].type.shape or (), x.shape)
+    }
     types = [
-        x.type.with_shape(given[at].shape if at in given else x.type.shape and [known.get(n, n) for n in x.shape])
+        x.type.with_shape(
+            given[at].shape if at in given else x.type.shape and [known.get(n, n) for n in x.shape]
+        )
         for at, x in enumerate(inputs)
     ]
 
@@ -73,16 +98,24 @@ def guessed_shapes(inputs: Sequence[Value], given: Mapping[int, Array]) -> Itera
         dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
         inner = [axis for axis in dynamic if axis or len(shape) == 1]
         # Height and width differ, so that a mix-up of the two shows.
-        sizes = {axis: length + 32 * rank * (length > 1 and len(shape) > 3) for rank, axis in enumerate(inner)}
+        sizes = {
+            axis: length + 32 * rank * (length > 1 and len(shape) > 3)
+            for rank, axis in enumerate(inner)
+        }
         if lone_is_batch and len(dynamic) == 1:
             sizes = {}
-        return tuple(size if isinstance(size, int) else sizes.get(axis, batch) for axis, size in enumerate(shape))
+        return tuple(
+            size if isinstance(size, int) else sizes.get(axis, batch)
+            for axis, size in enumerate(shape)
+        )
 
     seen: list[list[Shape]] = []
     for length in _LENGTHS:
         for batch, lone_is_batch in ((2, False), (1, False), (1, True)):
             shapes = [guess(type, batch, length, lone_is_batch) for type in types]
-            if shapes not in seen and (not seen or sum(map(math.prod, shapes)) <= _MAX_GUESSED_ELEMENTS):
+            if shapes not in seen and (
+                not seen or sum(map(math.prod, shapes)) <= _MAX_GUESSED_ELEMENTS
+            ):
                 seen.append(shapes)
                 yield shapes
 
@@ -95,19 +128,33 @@ class Sampler:
         self.consumers = graph.consumers()
         self.noise_scales = list(self._noise_scales())
 
-    def draw(self, shapes: Sequence[Shape], given: Mapping[int, Array], positive: bool = False) -> list[Array]:
-        """Every input: as `given` at its position, or made up. Floats are within +-1, or from 0.5 to 1."""
+    def draw(
+        self, shapes: Sequence[Shape], given: Mapping[int, Array], positive: bool = False
+    ) -> list[Array]:
+        """Every input: as `given` at its position, or made up.
+
+        Floats are within +-1, or from 0.5 to 1.
+        """
         with within("the inputs"):
-            require_room(sum(byte_count(x.type.with_shape(shape)) for x, shape in zip(self.graph.inputs, shapes)))
+            require_room(
+                sum(
+                    byte_count(x.type.with_shape(shape))
+                    for x, shape in zip(self.graph.inputs, shapes)
+                )
+            )
         inputs = enumerate(zip(self.graph.inputs, shapes))
-        return [given[at] if at in given else self._one(x, shape, positive) for at, (x, shape) in inputs]
+        return [
+            given[at] if at in given else self._one(x, shape, positive) for at, (x, shape) in inputs
+        ]
 
     def _one(self, x: Value, shape: Shape, positive: bool) -> Array:
         dtype = x.dtype.numpy
         if dtype.kind in "fc":
             unit = np.asarray(self.random.random(shape, np.float32))
             scales = [places for source, places in self.noise_scales if source is x]
-            is_setting = scales or (unit.size == 1 and len(self.graph.inputs) > 1)  # Such as a speed.
+            is_setting = scales or (
+                unit.size == 1 and len(self.graph.inputs) > 1
+            )  # Such as a speed.
             array = np.asarray(0.5 + 0.5 * unit if positive or is_setting else 2 * unit - 1, dtype)
             for places in scales:
                 array.flat[places] = 0
@@ -127,7 +174,9 @@ class Sampler:
             op, inputs = node.op, node.inputs
             if isinstance(op, ops.TensorGather) and value is inputs[1] and inputs[0].type.shape:
                 rows.append(inputs[0].shape[op.axis])
-            elif isinstance(op, ops.EmbeddingLookup) and value is inputs[0] and inputs[1].type.shape:
+            elif (
+                isinstance(op, ops.EmbeddingLookup) and value is inputs[0] and inputs[1].type.shape
+            ):
                 rows.append(inputs[1].shape[0])
             elif isinstance(op, ops.TensorOneHot) and value is inputs[0]:
                 rows.append(inputs[1].entries()[0] or 1)
@@ -135,15 +184,27 @@ class Sampler:
                 stated = node.output.type.shape or ()
                 if shape == (len(stated),) and node.output.type.is_static:
                     return stated, stated
-            elif isinstance(op, ops.EltwiseEqual) and (other := inputs[value is inputs[0]]).is_known:
-                if math.prod(shape) == other.size == 1 and 0 < other.data.item() <= x.dtype.bounds[1]:
+            elif (
+                isinstance(op, ops.EltwiseEqual) and (other := inputs[value is inputs[0]]).is_known
+            ):
+                if (
+                    math.prod(shape) == other.size == 1
+                    and 0 < other.data.item() <= x.dtype.bounds[1]
+                ):
                     return other.data.item(), other.data.item()  # A switch, such as a sample rate.
-                if other.size != 1 and np.array_equal(other.data.ravel(), np.arange(other.data.size)):
+                if other.size != 1 and np.array_equal(
+                    other.data.ravel(), np.arange(other.data.size)
+                ):
                     rows.append(other.data.size)  # A one-hot encoding, spelled out.
-            elif isinstance(op, ops.EltwiseDiv | ops.EltwiseFloorDiv | ops.EltwiseFloorMod) and value is inputs[1]:
+            elif (
+                isinstance(op, ops.EltwiseDiv | ops.EltwiseFloorDiv | ops.EltwiseFloorMod)
+                and value is inputs[1]
+            ):
                 return 1, 9
         if rows:
-            return 0, min(x.dtype.bounds[1], *(max(n - 1, 0) if isinstance(n, int) else 0 for n in rows))
+            return 0, min(
+                x.dtype.bounds[1], *(max(n - 1, 0) if isinstance(n, int) else 0 for n in rows)
+            )
         if x.dtype.bits <= 16:  # Pixels or sound.
             return x.dtype.bounds
         # A length, a position or a mask. The first is never 0, so that something is left unmasked.
@@ -152,11 +213,16 @@ class Sampler:
         return low, 1
 
     def _noise_scales(self) -> Iterator[tuple[Value, Array]]:
-        """The places in inputs that multiply random numbers. With 0 there, a model's runs can be compared."""
+        """The places in inputs that multiply random numbers.
+
+        With 0 there, a model's runs can be compared.
+        """
         noisy = [node.output for node in self.graph.nodes if isinstance(node.op, ops.Random)]
         for value in noisy:
             for node in self.consumers.get(value, ()):
-                is_product = isinstance(node.op, ops.EltwiseMul) or getattr(node.op, "kind", "") == "mul"
+                is_product = (
+                    isinstance(node.op, ops.EltwiseMul) or getattr(node.op, "kind", "") == "mul"
+                )
                 if is_product or value in node.inputs[node.op.moves]:
                     noisy += [y for y in node.outputs if y not in noisy]
                 for factor in node.inputs if is_product else ():
@@ -165,14 +231,27 @@ class Sampler:
     def _places_of(self, factor: Value) -> Iterator[tuple[Value, Array]]:
         """Where in a short float input `factor` is taken from, if it is."""
         x = factor
-        while x.node and x.node.op.moves == ops.FIRST and all(other.is_known for other in x.node.operands[1:]):
+        while (
+            x.node
+            and x.node.op.moves == FIRST
+            and all(other.is_known for other in x.node.operands[1:])
+        ):
             x = x.node.inputs[0]
-        if x in self.graph.inputs and x.dtype.is_float and x.type.is_static and byte_count(x.type) < 256:
-            places = np.arange(math.prod(x.static_shape), dtype=x.dtype.numpy).reshape(x.static_shape)
+        if (
+            x in self.graph.inputs
+            and x.dtype.is_float
+            and x.type.is_static
+            and byte_count(x.type) < 256
+        ):
+            places = np.arange(math.prod(x.static_shape), dtype=x.dtype.numpy).reshape(
+                x.static_shape
+            )
             yield x, Interpreter().run(Graph([x], [factor]), [places])[0].astype(int)
 
     def _uses(self, x: Value) -> Iterator[tuple[Value, Node]]:
-        """The nodes that read the elements of `x`, also after they are moved, cast or wrapped around."""
+        """The nodes that read the elements of `x`, also after they are moved, cast or wrapped
+        around.
+        """
         found, seen = [x], {x}
         for value in found:
             for node in self.consumers.get(value, ()):

@@ -24,7 +24,9 @@ def convert(*words):
 
 
 def modules_after(*words):
-    code = "import sys; from lowerpy.cli import main; main(standalone_mode=False); print(*sys.modules)"
+    code = (
+        "import sys; from lowerpy.cli import main; main(standalone_mode=False); print(*sys.modules)"
+    )
     return subprocess.run(
         [sys.executable, "-c", code, *words], capture_output=True, text=True, check=True
     ).stdout.split()
@@ -39,7 +41,9 @@ def zipped(member):
 @pytest.mark.parametrize("source", ["cnn.tflite", "cnn_int8.tflite", "cnn.onnx", "attention.onnx"])
 @pytest.mark.parametrize("destination", ["a.circle", "a.tflite", "a.nnpkg"])
 def test_each_example_converts_and_verifies(tmp_path, source, destination):
-    result = convert(MODELS / source, tmp_path / destination, "--verify", "--strict", "--verify-each")
+    result = convert(
+        MODELS / source, tmp_path / destination, "--verify", "--strict", "--verify-each"
+    )
     assert result.exit_code == 0, result.output
     assert "operators" in result.stdout
 
@@ -47,7 +51,15 @@ def test_each_example_converts_and_verifies(tmp_path, source, destination):
 @pytest.mark.parametrize("source", ["cnn.tflite", "attention.onnx"])
 def test_the_same_input_gives_the_same_bytes(tmp_path, source):
     convert(MODELS / source, tmp_path / "a.circle")
-    command = [sys.executable, "-m", "lowerpy", "convert", "-q", MODELS / source, tmp_path / "b.circle"]
+    command = [
+        sys.executable,
+        "-m",
+        "lowerpy",
+        "convert",
+        "-q",
+        MODELS / source,
+        tmp_path / "b.circle",
+    ]
     assert subprocess.run(command, check=True, capture_output=True).stdout == b""
     assert (tmp_path / "a.circle").read_bytes() == (tmp_path / "b.circle").read_bytes()
 
@@ -69,21 +81,35 @@ def test_content_tells_the_format_whatever_the_name(tmp_path, name):
     assert (tmp_path / "new folder" / "OUT.CIRCLE").read_bytes()[4:8] == b"CIR0"
 
 
-@pytest.mark.parametrize("spelling", ["2,3,32,32", "2x3x32x32", "[2, 3, 32, 32]", "(2, 3, 32, 32)", "2 3 32 32"])
+@pytest.mark.parametrize(
+    "spelling", ["2,3,32,32", "2x3x32x32", "[2, 3, 32, 32]", "(2, 3, 32, 32)", "2 3 32 32"]
+)
 def test_shapes_as_people_type_them(tmp_path, spelling):
-    assert convert(MODELS / "cnn.onnx", tmp_path / "a.tflite", "--input-shape", f"image={spelling}").exit_code == 0
+    assert (
+        convert(
+            MODELS / "cnn.onnx", tmp_path / "a.tflite", "--input-shape", f"image={spelling}"
+        ).exit_code
+        == 0
+    )
     assert lowerpy.load(tmp_path / "a.tflite").main.outputs[0].shape == (2, 10)
 
 
 def test_channels_last_takes_the_transposed_image(tmp_path):
     image = np.random.default_rng(0).random((1, 32, 32, 3), np.float32)
-    assert convert(MODELS / "cnn.onnx", tmp_path / "a.tflite", "--channels-last", "--verify").exit_code == 0
+    assert (
+        convert(MODELS / "cnn.onnx", tmp_path / "a.tflite", "--channels-last", "--verify").exit_code
+        == 0
+    )
     found = lowerpy.run(tmp_path / "a.tflite", [image], runtime="litert")
-    assert_close(found.values(), lowerpy.run(MODELS / "cnn.tflite", [image], runtime="litert").values())
+    assert_close(
+        found.values(), lowerpy.run(MODELS / "cnn.tflite", [image], runtime="litert").values()
+    )
 
 
 def test_verbose_and_dump_passes_show_what_each_pass_did(tmp_path):
-    result = convert(MODELS / "cnn.tflite", tmp_path / "a.circle", "-v", "--dump-passes", tmp_path / "passes")
+    result = convert(
+        MODELS / "cnn.tflite", tmp_path / "a.circle", "-v", "--dump-passes", tmp_path / "passes"
+    )
     assert "lower_reduce" in result.stdout
     assert any("lower-reduce" in path.name for path in (tmp_path / "passes").iterdir())
 
@@ -152,7 +178,18 @@ def test_running_out_of_space_leaves_nothing(tmp_path):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-    command = [sys.executable, "-B", "-m", "lowerpy", "convert", MODELS / "cnn.tflite", tmp_path / "a.circle"]
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "lowerpy",
+        "convert",
+        MODELS / "cnn.tflite",
+        tmp_path / "a.circle",
+    ]
     result = subprocess.run(command, preexec_fn=limit_file_size, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (1, f"Error: cannot write {command[-1]}: File too large\n")
+    assert (result.returncode, result.stderr) == (
+        1,
+        f"Error: cannot write {command[-1]}: File too large\n",
+    )
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,7 @@
-"""Each row, against a real runtime. A round trip alone would hide a mistake made in both directions."""
+"""Each row, against a real runtime.
+
+A round trip alone would hide a mistake made in both directions.
+"""
 
 import numpy as np
 import pytest
@@ -25,7 +28,9 @@ def test_rows_name_only_what_the_schema_has():
     for row in ROWS:
         assert row.builtin in schema.enums["BuiltinOperator"]
         assert row.fields <= set(schema.fields(row.table) if row.table else ())
-    assert {row.builtin for row in ROWS} - set(schema_of("tflite").enums["BuiltinOperator"]) == CIRCLE_ONLY
+    assert {row.builtin for row in ROWS} - set(
+        schema_of("tflite").enums["BuiltinOperator"]
+    ) == CIRCLE_ONLY
     assert {row.builtin for row in ROWS if row.op not in CASES} <= IN_WHOLE_MODELS | set(RANDOM)
 
 
@@ -36,7 +41,9 @@ def drawn(row, data):
         if isinstance(op, ops.Reduce):
             is_logical = row.builtin in ("REDUCE_ANY", "REDUCE_ALL")
             operands[0] = operands[0] > 0 if is_logical else np.float32(operands[0])
-        arrays = {i: np.asarray(x) for i, x in enumerate(operands) if not isinstance(x, Value | None)}
+        arrays = {
+            i: np.asarray(x) for i, x in enumerate(operands) if not isinstance(x, Value | None)
+        }
         inputs = {i: tensor(DType.of(x.dtype), *x.shape) for i, x in arrays.items()}
         node = op.replace(**row.implied).node(*(inputs.get(i, x) for i, x in enumerate(operands)))
         node.origin = Origin("", row.builtin)
@@ -55,7 +62,13 @@ def drawn(row, data):
 
 
 @pytest.mark.parametrize("builtin", sorted(set(BY_BUILTIN) - IN_WHOLE_MODELS - set(RANDOM)))
-@settings(max_examples=5, derandomize=True, deadline=None, suppress_health_check=HealthCheck, phases=["generate"])
+@settings(
+    max_examples=5,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=HealthCheck,
+    phases=["generate"],
+)
 @given(data=st.data())
 def test_row_agrees_with_litert(builtin, data):
     model, arrays = drawn(BY_BUILTIN[builtin], data)
@@ -79,7 +92,10 @@ def test_random_row_draws_its_distribution_from_its_seeds(builtin):
 
 @pytest.mark.parametrize(
     ("op", "operands"),
-    [(ops.RMSNorm(1e-3), [weights(6)]), (ops.RoPE(), [weights(1, 1, 1, 6), weights(1, 1, 1, 6, seed=1)])],
+    [
+        (ops.RMSNorm(1e-3), [weights(6)]),
+        (ops.RoPE(), [weights(1, 1, 1, 6), weights(1, 1, 1, 6, seed=1)]),
+    ],
 )
 def test_circle_row_agrees_with_onert(op, operands):
     x = f32(1, 2, 1, 6)

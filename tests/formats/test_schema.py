@@ -17,11 +17,15 @@ from lowerpy.ir import DType
 def test_descriptions_are_those_of_the_makers_bindings():
     """If this fails, run `python -m lowerpy.formats.derive_schemas`."""
     for format, description in derive_schemas.descriptions().items():
-        assert Path(schema.__file__).with_name(f"{format}.json").read_text() == derive_schemas.as_text(description)
+        assert Path(schema.__file__).with_name(
+            f"{format}.json"
+        ).read_text() == derive_schemas.as_text(description)
 
 
 def test_every_tensor_type_has_a_dtype():
-    names = {name for format in ("tflite", "circle") for name in schema_of(format).enums["TensorType"]}
+    names = {
+        name for format in ("tflite", "circle") for name in schema_of(format).enums["TensorType"]
+    }
     assert names == set(DType.__members__)
 
 
@@ -39,7 +43,9 @@ def sample(schema, table, serial):
         elif field.of:
             value = list(schema.enums[field.of])[-1]
         else:
-            value = {"string": f"é{number}", "bool": True, "float32": number / 4}.get(field.kind, number)
+            value = {"string": f"é{number}", "bool": True, "float32": number / 4}.get(
+                field.kind, number
+            )
         made[field.name] = [value] * 3 if field.is_vector else value
     return made
 
@@ -69,10 +75,16 @@ def test_makers_bindings_read_what_is_encoded():
 
 
 def test_equal_vectors_are_written_once():
-    schema, tensors = schema_of("circle"), [{"quantization": {"zero_point": np.zeros(1000, np.int64)}}] * 10
+    schema, tensors = (
+        schema_of("circle"),
+        [{"quantization": {"zero_point": np.zeros(1000, np.int64)}}] * 10,
+    )
     content = encode({"tensors": tensors}, schema, "SubGraph")
     assert len(content) < 9000
-    assert len(decode(content, schema, "SubGraph")[0]["tensors"][9]["quantization"]["zero_point"]) == 1000
+    assert (
+        len(decode(content, schema, "SubGraph")[0]["tensors"][9]["quantization"]["zero_point"])
+        == 1000
+    )
 
 
 def test_wide_numbers_and_bytes_are_aligned():
@@ -90,11 +102,19 @@ def test_wide_numbers_and_bytes_are_aligned():
 @pytest.mark.parametrize(
     ("table", "data", "message"),
     [
-        ("FullyConnectedOptions", {"quant_spec": b"x"}, "circle has no field FullyConnectedOptions.quant_spec"),
+        (
+            "FullyConnectedOptions",
+            {"quant_spec": b"x"},
+            "circle has no field FullyConnectedOptions.quant_spec",
+        ),
         ("Tensor", {"type": "INT2"}, "circle has no TensorType INT2"),
         ("Tensor", {"shape": [2**31]}, "32-bit"),
         ("Conv2DOptions", {"stride_w": 2**40}, "too large"),
-        ("QuantizationParameters", {"details": ("MultiAxisQuantization", {})}, "MultiAxisQuantization"),
+        (
+            "QuantizationParameters",
+            {"details": ("MultiAxisQuantization", {})},
+            "MultiAxisQuantization",
+        ),
     ],
 )
 def test_what_the_schema_cannot_hold_is_an_error(table, data, message):
@@ -103,7 +123,9 @@ def test_what_the_schema_cannot_hold_is_an_error(table, data, message):
 
 
 def test_field_from_a_newer_schema_is_an_error():
-    newer = encode({"block_size": 32, "block_shape": [1, 32]}, schema_of("tflite"), "BlockwiseQuantization")
+    newer = encode(
+        {"block_size": 32, "block_shape": [1, 32]}, schema_of("tflite"), "BlockwiseQuantization"
+    )
     with pytest.raises(Unsupported, match="unknown field"):
         decode(newer, schema_of("circle"), "BlockwiseQuantization")
 

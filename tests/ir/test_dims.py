@@ -40,7 +40,9 @@ STEPS = [operator.add, operator.sub, operator.mul, dims.minimum, dims.maximum]
 
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(
-    st.lists(st.tuples(st.sampled_from([*STEPS, operator.floordiv]), st.integers(0, 5)), max_size=4),
+    st.lists(
+        st.tuples(st.sampled_from([*STEPS, operator.floordiv]), st.integers(0, 5)), max_size=4
+    ),
     st.tuples(st.integers(1, 9), st.integers(1, 9)),
 )
 def test_a_symbolic_size_computes_to_what_integers_give(steps, shape):
@@ -51,7 +53,9 @@ def test_a_symbolic_size_computes_to_what_integers_give(steps, shape):
         return size
 
     x = f32(None, None)
-    (found,) = interpret(model_of([x], [build.sizes([size_from(*x.shape)], x)]), [np.zeros(shape, np.float32)])
+    (found,) = interpret(
+        model_of([x], [build.sizes([size_from(*x.shape)], x)]), [np.zeros(shape, np.float32)]
+    )
     assert found.tolist() == [size_from(*shape)]
 
 

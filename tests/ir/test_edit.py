@@ -28,7 +28,10 @@ def called(model, tmp_path):
         verify(model)
         lowerpy.save(model, tmp_path / "edited.tflite")
         runner = Interpreter(str(tmp_path / "edited.tflite")).get_signature_runner("main")
-        return {name: y.tolist() for name, y in runner(**{k: floats(*v) for k, v in inputs.items()}).items()}
+        return {
+            name: y.tolist()
+            for name, y in runner(**{k: floats(*v) for k, v in inputs.items()}).items()
+        }
 
     return call
 

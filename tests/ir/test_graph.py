@@ -76,3 +76,8 @@ def test_verifier_names_a_node_of_the_wrong_type():
     y.type = y.type.with_shape([3])
     with pytest.raises(InvalidModel, match=r"Tanh.*f32\[3\].*f32\[2\]"):
         verify(model_of([x], [y]))
+
+
+def test_known_numbers_beside_a_dynamic_size_wrap_as_int32_does():
+    sizes = ops.TensorShape()(f32(None, 4)) + build.ints([0, 2**31 - 1])
+    assert sizes.entries()[1] == -(2**31) + 3

@@ -3,11 +3,30 @@ import tracemalloc
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from support.graphs import assert_close, f32, interpret, model_of, on_runtime, random_inputs, tensor, weights
+from support.graphs import (
+    assert_close,
+    f32,
+    interpret,
+    model_of,
+    on_runtime,
+    random_inputs,
+    tensor,
+    weights,
+)
 from support.op_cases import state
 
 from lowerpy import InvalidInput, Unsupported
-from lowerpy.ir import Activation, DType, Graph, Node, Quantization, TensorType, build, constant, ops
+from lowerpy.ir import (
+    Activation,
+    DType,
+    Graph,
+    Node,
+    Quantization,
+    TensorType,
+    build,
+    constant,
+    ops,
+)
 from lowerpy.ir.interpreter import Interpreter
 from lowerpy.ir.kernels import windows
 
@@ -65,7 +84,9 @@ def test_the_limit_counts_all_that_is_held_at_once():
 def test_variables_last_from_call_to_call():
     x, handles = f32(2), [ops.VariableHandle("", "total")() for _ in range(2)]
     start = Graph(
-        [], [], nodes=[handles[0].node, ops.AssignVariable().node(handles[0], constant([1, 1], x.dtype))]
+        [],
+        [],
+        nodes=[handles[0].node, ops.AssignVariable().node(handles[0], constant([1, 1], x.dtype))],
     )
     before = ops.ReadVariable(x.type)(handles[1])
     after = before + x
@@ -79,7 +100,12 @@ def test_a_layer_keeps_its_own_state():
     x, one = f32(1, 1), constant([[1]], DType.FLOAT32)
     graph = Graph([x], [ops.SVDF(1)(x, one, constant([[100, 10, 1]], x.dtype), None, state(1, 3))])
     interpreter = Interpreter()
-    assert [interpreter.run(graph, [np.float32([[n]])])[0].item() for n in (1, 2, 3, 4)] == [1, 12, 123, 234]
+    assert [interpreter.run(graph, [np.float32([[n]])])[0].item() for n in (1, 2, 3, 4)] == [
+        1,
+        12,
+        123,
+        234,
+    ]
 
 
 def test_half_floats_are_summed_in_full_floats():
@@ -112,23 +138,41 @@ def test_a_convolution_is_the_same_in_chunks(monkeypatch, groups):
     ],
 )
 def test_int8_layers_round_as_litert_does(op, shape):
-    random, x = np.random.default_rng(0), tensor(DType.INT8, 1, 24, 24, 8, quant=Quantization(0.05, 3))
+    random, x = (
+        np.random.default_rng(0),
+        tensor(DType.INT8, 1, 24, 24, 8, quant=Quantization(0.05, 3)),
+    )
     scales = random.uniform(0.01, 0.02, 8).astype(np.float32)
     w = constant(random.integers(-9, 9, shape), DType.INT8, Quantization(scales))
-    bias = constant(random.integers(-99, 99, 8), DType.INT32, Quantization(scales * np.float32(0.05)))
-    model = model_of([x], [op(x, w, bias, like=x.type.with_dtype(DType.INT8, Quantization(0.03, -5)))])
+    bias = constant(
+        random.integers(-99, 99, 8), DType.INT32, Quantization(scales * np.float32(0.05))
+    )
+    model = model_of(
+        [x], [op(x, w, bias, like=x.type.with_dtype(DType.INT8, Quantization(0.03, -5)))]
+    )
     arrays = random_inputs(model)
     assert_close(interpret(model, arrays), on_runtime("litert-builtin", model, arrays), steps=0)
 
 
 @pytest.mark.parametrize("regular", [False, True])
 def test_detection_post_processing_agrees_with_litert(regular):
-    options = {f"{name}_scale": 5.0 for name in "yxhw"} | {"num_classes": 3, "use_regular_nms": regular}
+    options = {f"{name}_scale": 5.0 for name in "yxhw"} | {
+        "num_classes": 3,
+        "use_regular_nms": regular,
+    }
     options |= {"max_detections": 12, "max_classes_per_detection": 1, "detections_per_class": 5}
     options |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.4}
-    inputs, anchors = [f32(1, 60, 4), f32(1, 60, 4)], constant(abs(weights(60, 4).data) + np.float32(0.1))
+    inputs, anchors = (
+        [f32(1, 60, 4), f32(1, 60, 4)],
+        constant(abs(weights(60, 4).data) + np.float32(0.1)),
+    )
     shapes = [(1, 12, 4), (1, 12), (1, 12), (1,)]
-    results = opaque("TFLite_Detection_PostProcess", bytes(flexbuffers.Dumps(options)), [*inputs, anchors], shapes)
+    results = opaque(
+        "TFLite_Detection_PostProcess",
+        bytes(flexbuffers.Dumps(options)),
+        [*inputs, anchors],
+        shapes,
+    )
     arrays = random_inputs(model := model_of(inputs, results))
     assert_close(interpret(model, arrays), on_runtime("litert", model, arrays))
 
@@ -136,6 +180,8 @@ def test_detection_post_processing_agrees_with_litert(regular):
 @pytest.mark.parametrize(("padding", "shape"), [(1, (1, 8, 10, 2)), (2, (1, 9, 10, 2))])
 def test_mediapipes_transposed_convolution_agrees_with_litert(padding, shape):
     x, options = f32(1, 4, 5, 3), np.array([padding, 2, 2], "<i4").tobytes()
-    results = opaque("Convolution2DTransposeBias", options, [x, weights(2, 3, 2, 3), weights(2)], [shape])
+    results = opaque(
+        "Convolution2DTransposeBias", options, [x, weights(2, 3, 2, 3), weights(2)], [shape]
+    )
     arrays = random_inputs(model := model_of([x], results))
     assert_close(interpret(model, arrays), on_runtime("litert", model, arrays))

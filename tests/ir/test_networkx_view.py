@@ -31,7 +31,9 @@ def test_subgraphs_are_included():
     view = lowerpy.to_networkx(loop_model(), constants=False)
     assert view.graph["graphs"] == ["main", "condition", "body"]
     found = [
-        (node["op"], node["graph"], node["subgraphs"]) for node in view.nodes.values() if node["kind"] == "op"
+        (node["op"], node["graph"], node["subgraphs"])
+        for node in view.nodes.values()
+        if node["kind"] == "op"
     ]
     assert found == [("While", 0, [1, 2]), ("EltwiseLess", 1, []), ("EltwiseAdd", 2, [])]
     assert "constant" not in dict(view.nodes(data="kind")).values()

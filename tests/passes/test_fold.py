@@ -22,7 +22,8 @@ def folded(inputs, outputs):
 def test_a_chain_of_constants_becomes_one():
     x = f32(40, 30)
     assert (
-        rewritten(fold.FOLD, [x], [x + ops.Tanh()(build.transpose(weights(30, 40) * 2, (1, 0)))]) == "EltwiseAdd"
+        rewritten(fold.FOLD, [x], [x + ops.Tanh()(build.transpose(weights(30, 40) * 2, (1, 0)))])
+        == "EltwiseAdd"
     )
 
 
@@ -34,7 +35,9 @@ def test_a_transposed_weight_stays_a_view():
 
 def test_what_would_grow_the_file_is_left():
     x = f32(200, 200)
-    assert rewritten(fold.FOLD, [x], [x + weights(200, 1) * weights(200)]) == "EltwiseMul EltwiseAdd"
+    assert (
+        rewritten(fold.FOLD, [x], [x + weights(200, 1) * weights(200)]) == "EltwiseMul EltwiseAdd"
+    )
 
 
 def test_what_grows_and_shrinks_again_is_folded():
@@ -46,7 +49,10 @@ def test_what_grows_and_shrinks_again_is_folded():
 def test_a_large_model_may_grow_by_a_little():
     x = f32(50, 1000)
     y = ops.FullyConnected()(x, weights(50, 1000)) + weights(50, 1) * weights(50)
-    assert rewritten(fold.FOLD, [x], [y, x * weights(10, 50, 1000)]) == "FullyConnected EltwiseAdd EltwiseMul"
+    assert (
+        rewritten(fold.FOLD, [x], [y, x * weights(10, 50, 1000)])
+        == "FullyConnected EltwiseAdd EltwiseMul"
+    )
 
 
 def test_quantized_weights_are_rearranged_but_never_computed_with():
@@ -63,7 +69,9 @@ def test_half_floats_stay_halves_unless_they_are_few(size, expected):
 
 def test_a_constant_condition_picks_its_branch():
     x, a, b = f32(2), f32(2), f32(2)
-    (y,) = ops.If(Graph([a], [ops.Tanh()(a)]), Graph([b], [ops.ReLU()(b)])).results(constant(False), x)
+    (y,) = ops.If(Graph([a], [ops.Tanh()(a)]), Graph([b], [ops.ReLU()(b)])).results(
+        constant(False), x
+    )
     assert rewritten(fold.FOLD, [x], [y]) == "ReLU"
 
 
@@ -100,7 +108,9 @@ def test_equal_expressions_are_merged(first, second, count):
 def test_results_of_other_scales_are_not_merged():
     x = tensor(DType.INT8, 4, quant=INT8)
     other = x.type.with_dtype(DType.INT8, Quantization(0.1))
-    assert rewritten(fold.MERGE_COMMON, [x], [ops.ReLU()(x), ops.ReLU()(x, like=other)]) == "ReLU ReLU"
+    assert (
+        rewritten(fold.MERGE_COMMON, [x], [ops.ReLU()(x), ops.ReLU()(x, like=other)]) == "ReLU ReLU"
+    )
 
 
 def test_terabytes_are_never_computed():
@@ -125,7 +135,9 @@ def test_constants_are_the_same_in_blocks_and_in_files(monkeypatch, budget, shap
     np.testing.assert_array_equal(real, scales.dequantize(stored.data))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA counts anonymous memory only on Linux")
+@pytest.mark.skipif(
+    sys.platform != "linux", reason="RLIMIT_DATA counts anonymous memory only on Linux"
+)
 def test_computed_constants_do_not_pile_up_in_memory():
     """600 MB of results, one of them 400 MB, under a cap of 350 MB."""
     script = """if True:
@@ -135,7 +147,8 @@ def test_computed_constants_do_not_pile_up_in_memory():
         from lowerpy.passes import fold
         resource.setrlimit(resource.RLIMIT_DATA, (350_000_000, 350_000_000))
         sizes = [100_000_000] + [250_000] * 200
-        graph = Graph([], [constant(np.broadcast_to(np.float32(n), size)) * 2 for n, size in enumerate(sizes)])
+        filled = [np.broadcast_to(np.float32(n), size) for n, size in enumerate(sizes)]
+        graph = Graph([], [constant(data) * 2 for data in filled])
         fold.fold(graph, None)
         assert [y.data[-1] for y in graph.outputs] == list(range(0, 402, 2))
     """

@@ -2,7 +2,16 @@ import functools
 
 import numpy as np
 import pytest
-from support.graphs import assert_close, f32, interpret, model_of, on_runtime, op_names, random_inputs, tensor
+from support.graphs import (
+    assert_close,
+    f32,
+    interpret,
+    model_of,
+    on_runtime,
+    op_names,
+    random_inputs,
+    tensor,
+)
 
 import lowerpy
 from lowerpy.ir import DType, Quantization, ops
@@ -54,7 +63,11 @@ def test_reduce_becomes_tensor_reduce_and_a_reshape(func, keep_dims):
 def test_a_quantized_mean_comes_out_as_it_went_in(tmp_path):
     x = tensor(DType.INT8, 1, 4, 4, 3, quant=Quantization(0.5, 3))
     y = ops.ReduceMean((1, 2))(x, like=x.type.with_dtype(DType.INT8, Quantization(0.25, -7)))
-    done = lowerpy.convert(model_of([x], [y]), tmp_path / "mean.circle", target="generic", optimize=False)
+    done = lowerpy.convert(
+        model_of([x], [y]), tmp_path / "mean.circle", target="generic", optimize=False
+    )
     assert done.operators == 1
-    assert {record.name: record.changes for record in done.passes}["lower-reduce"] == {"lower_reduce_mean": 1}
+    assert {record.name: record.changes for record in done.passes}["lower-reduce"] == {
+        "lower_reduce_mean": 1
+    }
     assert lowerpy.load(done.destination).main.outputs[0].type == y.type

@@ -14,7 +14,9 @@ def double_by_adding(mul, x, factor):
 def test_a_commutative_op_is_tried_in_both_orders():
     x = f32(3)
     two = build.as_value(2, x)
-    assert rewritten(double_by_adding, [x], [ops.EltwiseMul()(two, x * 2)]) == "EltwiseAdd EltwiseAdd"
+    assert (
+        rewritten(double_by_adding, [x], [ops.EltwiseMul()(two, x * 2)]) == "EltwiseAdd EltwiseAdd"
+    )
 
 
 def test_a_replacement_keeps_the_name_and_the_origin():

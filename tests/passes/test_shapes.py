@@ -28,7 +28,8 @@ def test_a_resized_model_runs():
     model = model_of([x], [ops.ReduceMean((1, 2))(ops.Conv2D()(x, weights(4, 3, 3, 3)))])
     arrays = [np.random.default_rng(0).random((2, 5, 11, 3), np.float32)]
     assert_close(
-        on_runtime("litert", model, arrays, input_shapes={x.name: (2, 5, 11, 3)}), interpret(model, arrays)
+        on_runtime("litert", model, arrays, input_shapes={x.name: (2, 5, 11, 3)}),
+        interpret(model, arrays),
     )
 
 

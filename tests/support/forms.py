@@ -1,11 +1,24 @@
-"""One-op graphs in the forms that tell runtimes apart, at any element type, with fixed or dynamic shapes."""
+"""One-op graphs in the forms that tell runtimes apart, at any element type, with fixed or dynamic
+shapes.
+"""
 
 # ruff: noqa: B008  # Ops are immutable, and defaults bind them to each lambda.
 
 import numpy as np
 from support.graphs import model_of
 
-from lowerpy.ir import Activation, DType, Graph, Quantization, TensorType, Value, build, constant, ops, unknown
+from lowerpy.ir import (
+    Activation,
+    DType,
+    Graph,
+    Quantization,
+    TensorType,
+    Value,
+    build,
+    constant,
+    ops,
+    unknown,
+)
 from lowerpy.ir.build import ints
 from lowerpy.ir.ops import ReduceFunc
 
@@ -25,7 +38,8 @@ MAX_INTERFACE_RANK = 6
 class Maker:
     """Makes inputs and constants of one element type, and keeps the arrays to feed.
 
-    In mode "resized" the inputs have dynamic axes; in "computed" only the run itself tells their shapes.
+    In mode "resized" the inputs have dynamic axes; in "computed" only the run itself tells their
+    shapes.
     """
 
     def __init__(self, label, mode="fixed"):
@@ -52,22 +66,42 @@ class Maker:
         if self.dtype.is_float or self.is_quantized:
             real = self.random.uniform(0.2 * (positive or nonzero), 1.9, shape)
             real = np.array(real if positive else real * self.random.choice([-1, 1], shape))
-            return self.quant().quantize(real, self.dtype) if self.is_quantized else real.astype(self.dtype.numpy)
-        low, high = (max(-3, self.dtype.bounds[0]), 3) if small else (bound // 2 for bound in self.dtype.bounds)
+            return (
+                self.quant().quantize(real, self.dtype)
+                if self.is_quantized
+                else real.astype(self.dtype.numpy)
+            )
+        low, high = (
+            (max(-3, self.dtype.bounds[0]), 3)
+            if small
+            else (bound // 2 for bound in self.dtype.bounds)
+        )
         values = self.random.integers(0 if positive else low, high, shape, endpoint=True)
-        values = values >> self.random.integers(0, self.dtype.bits, shape) * (self.random.random(shape) < 0.5)
-        return np.array(np.where((values == 0) & (positive or nonzero), 1, values), self.dtype.numpy)
+        values = values >> self.random.integers(0, self.dtype.bits, shape) * (
+            self.random.random(shape) < 0.5
+        )
+        return np.array(
+            np.where((values == 0) & (positive or nonzero), 1, values), self.dtype.numpy
+        )
 
     def feed(self, array, quant=None, mode=None):
         mode, array = mode or self.mode, np.asarray(array)
         if array.ndim > MAX_INTERFACE_RANK:
             return build.reshape(self.feed(array.ravel(), quant, "fixed"), array.shape)
-        shape = tuple(self.symbols.get(size, size) for size in array.shape) if mode != "fixed" else array.shape
+        shape = (
+            tuple(self.symbols.get(size, size) for size in array.shape)
+            if mode != "fixed"
+            else array.shape
+        )
         if mode == "computed" and shape != array.shape:
-            x = ops.TensorReshape()(self.feed(array.ravel(), quant, "fixed"), self.vector(*array.shape))
+            x = ops.TensorReshape()(
+                self.feed(array.ravel(), quant, "fixed"), self.vector(*array.shape)
+            )
             x.type = x.type.with_shape(shape)
             return x
-        self.inputs.append(Value(TensorType(DType.of(array.dtype), shape, quant), f"x{len(self.inputs)}"))
+        self.inputs.append(
+            Value(TensorType(DType.of(array.dtype), shape, quant), f"x{len(self.inputs)}")
+        )
         self.arrays.append(array)
         return self.inputs[-1]
 
@@ -95,10 +129,16 @@ class Maker:
             w, b = constant(real * scale, self.dtype), constant(offsets * scale, self.dtype)
         else:
             is_unsigned = self.dtype is DType.UINT8
-            dtype, steps = (DType.UINT8 if is_unsigned else DType.INT8), 127 - np.arange(count) % 4 * 10
+            dtype, steps = (
+                (DType.UINT8 if is_unsigned else DType.INT8),
+                127 - np.arange(count) % 4 * 10,
+            )
             scales = 1 / (steps if per_channel and not is_unsigned else 120)
             quant = Quantization(scales, 125 * is_unsigned, op.output_axis)
-            w, b = constant(quant.quantize(real, dtype), dtype, quant), constant(offsets, DType.FLOAT32)
+            w, b = (
+                constant(quant.quantize(real, dtype), dtype, quant),
+                constant(offsets, DType.FLOAT32),
+            )
             if self.is_quantized:
                 wide, quant = (
                     DType.INT64 if self.dtype is DType.INT16 else DType.INT32,
@@ -137,18 +177,43 @@ def _shape(rank):
 
 
 def _add_unary():
-    floats = [ops.EltwiseSin, ops.EltwiseCos, ops.EltwiseFloor, ops.EltwiseCeil, ops.EltwiseRound, ops.ELU]
-    floats += [ops.EltwiseErf, ops.HardSwish, ops.GELU, ops.ReLU6, ops.ReLUN1To1, ops.ReLU0To1, ops.EltwiseExp]
+    floats = [
+        ops.EltwiseSin,
+        ops.EltwiseCos,
+        ops.EltwiseFloor,
+        ops.EltwiseCeil,
+        ops.EltwiseRound,
+        ops.ELU,
+    ]
+    floats += [
+        ops.EltwiseErf,
+        ops.HardSwish,
+        ops.GELU,
+        ops.ReLU6,
+        ops.ReLUN1To1,
+        ops.ReLU0To1,
+        ops.EltwiseExp,
+    ]
     for kind in floats:
         form(kind.__name__, FLOATS, lambda t, kind=kind: kind()(t(5, 4), like=t.like(8)))
     for kind in (ops.EltwiseLog, ops.EltwiseSqrt, ops.EltwiseRsqrt):
-        form(kind.__name__, FLOATS, lambda t, kind=kind: kind()(t(5, 4, positive=True), like=t.like(4)))
+        form(
+            kind.__name__,
+            FLOATS,
+            lambda t, kind=kind: kind()(t(5, 4, positive=True), like=t.like(4)),
+        )
     for kind in (ops.EltwiseAbs, ops.EltwiseNeg, ops.EltwiseSign, ops.ReLU, ops.ZerosLike):
         form(kind.__name__, NUMBERS, lambda t, kind=kind: kind()(t(5, 4)))
-    form("EltwiseSquare", NUMBERS, lambda t: ops.EltwiseSquare()(t(5, 4, small=True), like=t.like(4)))
+    form(
+        "EltwiseSquare", NUMBERS, lambda t: ops.EltwiseSquare()(t(5, 4, small=True), like=t.like(4))
+    )
     form("ReLU6 of integers", INTEGERS, lambda t: ops.ReLU6()(t(5, 4)))
     form("ReLU rescaled", "qi8 qu8", lambda t: ops.ReLU()(t(5, 4), like=t.like(3)))
-    form("EltwiseRound ties", "f32", lambda t: ops.EltwiseRound()(t.feed(np.arange(-4, 4, 0.5, np.float32))))
+    form(
+        "EltwiseRound ties",
+        "f32",
+        lambda t: ops.EltwiseRound()(t.feed(np.arange(-4, 4, 0.5, np.float32))),
+    )
     form("EltwiseNot", "bool", lambda t: ops.EltwiseNot()(t(5, 4)))
     form("LeakyReLU", FLOATS, lambda t: ops.LeakyReLU(0.2)(t(5, 4), like=t.like(3)))
     form("LeakyReLU steep", "f32", lambda t: ops.LeakyReLU(1.5)(t(5, 4)))
@@ -157,29 +222,49 @@ def _add_unary():
     form("Tanh", FLOATS, lambda t: ops.Tanh()(t(5, 4), like=t.like(1, 0)))
     form("Sigmoid", FLOATS, lambda t: ops.Sigmoid()(t(5, 4), like=_probability(t)))
     for kind in (ops.Tanh, ops.Sigmoid):
-        form(f"{kind.__name__} own scale", "qi8 qu8 qi16", lambda t, kind=kind: kind()(t(5, 4), like=t.like(1.3)))
+        form(
+            f"{kind.__name__} own scale",
+            "qi8 qu8 qi16",
+            lambda t, kind=kind: kind()(t(5, 4), like=t.like(1.3)),
+        )
     for rank in (0, 5, 6, 7):
         for kind in (ops.Tanh, ops.EltwiseAbs, ops.ReLU):
-            form(f"{kind.__name__} rank {rank}", "f32", lambda t, kind=kind, rank=rank: kind()(t(*_shape(rank))))
+            form(
+                f"{kind.__name__} rank {rank}",
+                "f32",
+                lambda t, kind=kind, rank=rank: kind()(t(*_shape(rank))),
+            )
     for label in ("f32", "f16", "i32", "i64", "i8", "u8", "i16", "bool"):
         sources = " ".join({"f32", "f16", "bool", *INTEGERS.split()} - {label})
         cast = ops.Cast(BY_LABEL[label])
-        form(f"Cast to {label}", sources, lambda t, cast=cast: cast(t(5, 4, **_castable(t, cast.dtype))))
+        form(
+            f"Cast to {label}",
+            sources,
+            lambda t, cast=cast: cast(t(5, 4, **_castable(t, cast.dtype))),
+        )
     for dtype in (DType.UINT32, DType.UINT16, DType.FLOAT64):
         form(
             f"Cast through {dtype.label}",
             "i64",
-            lambda t, dtype=dtype: build.cast(build.cast(t(5, 4, small=True, positive=True), dtype), DType.INT64),
+            lambda t, dtype=dtype: build.cast(
+                build.cast(t(5, 4, small=True, positive=True), dtype), DType.INT64
+            ),
         )
     form("Dequantize", "qi8 qu8 qi16 f16", lambda t: ops.Dequantize()(t(5, 4)))
     for label in ("qi8", "qu8", "qi16"):
         to = Maker(label).like(3)
         form(
-            f"Quantize to {label}", "f32 qi8 qu8 qi16", lambda t, to=to: ops.Quantize(to.dtype, to.quant)(t(5, 4))
+            f"Quantize to {label}",
+            "f32 qi8 qu8 qi16",
+            lambda t, to=to: ops.Quantize(to.dtype, to.quant)(t(5, 4)),
         )
     by_row = Quantization([0.02, 0.03, 0.04], [0, 2, -3], 1)
     form("Quantize per axis", "f32", lambda t: ops.Quantize(DType.INT8, by_row)(t(5, 3, 4)))
-    form("Dequantize per axis", "qi8", lambda t: ops.Dequantize()(t.feed(t.numbers((2, 3, 4)), by_row)))
+    form(
+        "Dequantize per axis",
+        "qi8",
+        lambda t: ops.Dequantize()(t.feed(t.numbers((2, 3, 4)), by_row)),
+    )
     form("TensorReinterpret", "qi8 qu8", lambda t: ops.TensorReinterpret(None)(t(5, 4)))
 
 
@@ -236,7 +321,11 @@ def _add_binary():
     add(ops.EltwiseRightShift, INTEGERS, right=small | {"positive": True})
     for kind in (ops.EltwiseNotEqual, ops.EltwiseLessEqual, ops.EltwiseGreater):
         types = EVERY if kind is ops.EltwiseNotEqual else NUMBERS
-        form(kind.__name__, types, lambda t, kind=kind: kind()(t(2, 5, 1, small=True), t(4, small=True)))
+        form(
+            kind.__name__,
+            types,
+            lambda t, kind=kind: kind()(t(2, 5, 1, small=True), t(4, small=True)),
+        )
     for kind in (ops.EltwiseAdd, ops.EltwiseMul, ops.EltwiseDiv, ops.EltwiseMax, ops.PReLU):
         name = f"{kind.__name__} by constant"
         form(
@@ -261,15 +350,36 @@ def _add_binary():
         lambda t: ops.EltwisePow()(t(5, 4, small=True), constant(3, t.dtype)),
     )
     for name, (a, b) in BROADCASTS.items():
-        form(f"EltwiseSelect{name}", EVERY, lambda t, a=a, b=b: ops.EltwiseSelect()(t.flags(*a), t(*b), t(*a)))
+        form(
+            f"EltwiseSelect{name}",
+            EVERY,
+            lambda t, a=a, b=b: ops.EltwiseSelect()(t.flags(*a), t(*b), t(*a)),
+        )
     form("EltwiseSelect by row", "f32", lambda t: ops.EltwiseSelect()(t.flags(4), t(4, 4), t(4, 4)))
 
 
 def _add_reductions():
-    places = {"": (3, (1,)), " last": (2, (1,)), " all": (2, (0, 1)), " image": (4, (1, 2)), " vector": (1, (0,))}
-    places |= {" rank 5": (5, (1, 3)), " rank 6": (6, (0, 2, 4)), " rank 7": (7, (1, 5)), " nothing": (2, ())}
+    places = {
+        "": (3, (1,)),
+        " last": (2, (1,)),
+        " all": (2, (0, 1)),
+        " image": (4, (1, 2)),
+        " vector": (1, (0,)),
+    }
+    places |= {
+        " rank 5": (5, (1, 3)),
+        " rank 6": (6, (0, 2, 4)),
+        " rank 7": (7, (1, 5)),
+        " nothing": (2, ()),
+    }
     for func in ReduceFunc:
-        types = "bool" if func in (ReduceFunc.ANY, ReduceFunc.ALL) else EVERY if func.name[0] == "M" else NUMBERS
+        types = (
+            "bool"
+            if func in (ReduceFunc.ANY, ReduceFunc.ALL)
+            else EVERY
+            if func.name[0] == "M"
+            else NUMBERS
+        )
         types = NUMBERS if func is ReduceFunc.MEAN else types
         for name, (rank, axes) in places.items():
 
@@ -297,7 +407,11 @@ def _add_reductions():
                 NUMBERS,
                 lambda t, op=ops.TensorArgReduce(func, axis), s=shape: op(t(*s)),
             )
-        form(f"TensorCumSum{name}", "f32 f16 i32 i64", lambda t, a=axis, s=shape: ops.TensorCumSum(a)(t(*s)))
+        form(
+            f"TensorCumSum{name}",
+            "f32 f16 i32 i64",
+            lambda t, a=axis, s=shape: ops.TensorCumSum(a)(t(*s)),
+        )
         form(
             f"TensorSoftmax{name}",
             FLOATS,
@@ -315,16 +429,38 @@ def _add_reductions():
             "f32 qi8 qu8",
             lambda t, s=shape: ops.TensorSoftmax(len(s) - 1, 0.7)(t(*s), like=_probability(t)),
         )
-        form(f"TensorLogSoftmax{name}", "f32", lambda t, s=shape: ops.TensorLogSoftmax(len(s) - 1)(t(*s)))
-        form(f"L2Normalize{name}", "f32 qi8 qu8", lambda t, s=shape: ops.L2Normalize()(t(*s), like=t.like(1, 0)))
+        form(
+            f"TensorLogSoftmax{name}",
+            "f32",
+            lambda t, s=shape: ops.TensorLogSoftmax(len(s) - 1)(t(*s)),
+        )
+        form(
+            f"L2Normalize{name}",
+            "f32 qi8 qu8",
+            lambda t, s=shape: ops.L2Normalize()(t(*s), like=t.like(1, 0)),
+        )
         form(f"RMSNorm{name}", "f32", lambda t, s=shape: ops.RMSNorm(0.1)(t(*s), t.constant(4)))
-        form(f"LocalResponseNorm{name}", "f32", lambda t, s=shape: ops.LocalResponseNorm(1, 1.0, 0.5, 0.75)(t(*s)))
-    form("L2Normalize zeros", "f32", lambda t: ops.L2Normalize()(t.feed(np.zeros((2, 4), np.float32))))
-    form("TensorSoftmax own scale", "qi8 qu8 qi16", lambda t: ops.TensorSoftmax(1)(t(5, 4), like=t.like(0.9)))
+        form(
+            f"LocalResponseNorm{name}",
+            "f32",
+            lambda t, s=shape: ops.LocalResponseNorm(1, 1.0, 0.5, 0.75)(t(*s)),
+        )
+    form(
+        "L2Normalize zeros",
+        "f32",
+        lambda t: ops.L2Normalize()(t.feed(np.zeros((2, 4), np.float32))),
+    )
+    form(
+        "TensorSoftmax own scale",
+        "qi8 qu8 qi16",
+        lambda t: ops.TensorSoftmax(1)(t(5, 4), like=t.like(0.9)),
+    )
     form(
         "TensorArgReduce ties",
         "f32 i32",
-        lambda t: ops.TensorArgReduce(ReduceFunc.MAX, 1, DType.INT32)(t.feed(np.ones((5, 40), t.dtype.numpy))),
+        lambda t: ops.TensorArgReduce(ReduceFunc.MAX, 1, DType.INT32)(
+            t.feed(np.ones((5, 40), t.dtype.numpy))
+        ),
     )
     for axes in ((0,), (2,), (1, 2), (1, 3)):
         form(
@@ -334,11 +470,19 @@ def _add_reductions():
         )
     form("TensorCumSum backwards", "f32 i32", lambda t: ops.TensorCumSum(1, True, True)(t(3, 7)))
     form("Standardize", "f32 f16", lambda t: ops.Standardize((1, 2), 1e-5)(t(2, 5, 4)))
-    form("InstanceNorm", "f32", lambda t: ops.InstanceNorm(1e-5)(t(2, 5, 3, 4), t.constant(4), t.constant(4)))
+    form(
+        "InstanceNorm",
+        "f32",
+        lambda t: ops.InstanceNorm(1e-5)(t(2, 5, 3, 4), t.constant(4), t.constant(4)),
+    )
     form("RMSNorm one scale", "f32", lambda t: ops.RMSNorm(0.1)(t(2, 5, 4), t.constant(1)))
     for name, shape in (("", (1, 1, 5, 4)), (" one position", (1, 1, 1, 4))):
         form(f"RoPE{name}", "f32", lambda t, s=shape: ops.RoPE()(t(2, 3, 5, 4), t(*s), t(*s)))
-    form("RoPE interleaved", "f32", lambda t: ops.RoPE(True)(t(2, 3, 5, 4), t(1, 1, 1, 4), t(1, 1, 1, 4)))
+    form(
+        "RoPE interleaved",
+        "f32",
+        lambda t: ops.RoPE(True)(t(2, 3, 5, 4), t(1, 1, 1, 4), t(1, 1, 1, 4)),
+    )
 
 
 def _add_saturating():
@@ -380,7 +524,11 @@ def _add_fourier():
 def _add_moves():
     def ranked(name, make, ranks=(2, 4, 5, 6, 7)):
         for rank in ranks:
-            form(f"{name} rank {rank}", EVERY if rank < 5 else "f32 i64", lambda t, r=rank: make(t, _shape(r), r))
+            form(
+                f"{name} rank {rank}",
+                EVERY if rank < 5 else "f32 i64",
+                lambda t, r=rank: make(t, _shape(r), r),
+            )
 
     def amounts(rank):
         return ints([(axis % 2, 1) for axis in range(rank)])
@@ -392,33 +540,55 @@ def _add_moves():
     ranked("TensorShape", lambda t, s, r: ops.TensorShape()(t(*s)))
     ranked(
         "TensorConcat",
-        lambda t, s, r: build.concat([t(*s), t(*s), t.constant(*s) if t.mode == "fixed" else t(*s)], r - 2),
+        lambda t, s, r: build.concat(
+            [t(*s), t(*s), t.constant(*s) if t.mode == "fixed" else t(*s)], r - 2
+        ),
     )
     ranked("TensorStack", lambda t, s, r: ops.TensorStack(1)(t(*s[1:]), t(*s[1:])))
     ranked("TensorUnstack", lambda t, s, r: ops.TensorUnstack(r - 1, 4).results(t(*s)))
     ranked("TensorSplit", lambda t, s, r: ops.TensorSplit(r - 1, 2).results(t(*s)))
-    ranked("TensorSplit unevenly", lambda t, s, r: ops.TensorSplit(r - 2, 3).results(t(*s), ints([1, -1, 2])))
-    ranked("TensorSlice", lambda t, s, r: ops.TensorSlice()(t(*s), ints([1] * r), ints([-1] * (r - 1) + [2])))
+    ranked(
+        "TensorSplit unevenly",
+        lambda t, s, r: ops.TensorSplit(r - 2, 3).results(t(*s), ints([1, -1, 2])),
+    )
+    ranked(
+        "TensorSlice",
+        lambda t, s, r: ops.TensorSlice()(t(*s), ints([1] * r), ints([-1] * (r - 1) + [2])),
+    )
     ranked(
         "TensorStridedSlice",
         lambda t, s, r: ops.TensorStridedSlice(1, 2)(
             t(*s), ints([1] * r), ints([9] * r), ints([1] * (r - 1) + [2])
         ),
     )
-    ranked("TensorConstantPad", lambda t, s, r: ops.TensorConstantPad()(t(*s), amounts(r)), (1, 2, 3, 4, 5, 6, 7))
-    ranked("TensorConstantPad by value", lambda t, s, r: ops.TensorConstantPad()(t(*s), amounts(r), t.constant()))
+    ranked(
+        "TensorConstantPad",
+        lambda t, s, r: ops.TensorConstantPad()(t(*s), amounts(r)),
+        (1, 2, 3, 4, 5, 6, 7),
+    )
+    ranked(
+        "TensorConstantPad by value",
+        lambda t, s, r: ops.TensorConstantPad()(t(*s), amounts(r), t.constant()),
+    )
     ranked("TensorMirrorPad", lambda t, s, r: ops.TensorMirrorPad("reflect")(t(*s), amounts(r)))
     ranked("TensorReverse", lambda t, s, r: ops.TensorReverse((r - 2,))(t(*s)))
-    ranked("TensorTile", lambda t, s, r: ops.TensorTile()(t(*s), ints([1 + axis % 2 for axis in range(r)])))
+    ranked(
+        "TensorTile",
+        lambda t, s, r: ops.TensorTile()(t(*s), ints([1 + axis % 2 for axis in range(r)])),
+    )
     ranked(
         "TensorBroadcast",
-        lambda t, s, r: ops.TensorBroadcast()(t(*[n if a % 2 else 1 for a, n in enumerate(s)]), ints(s)),
+        lambda t, s, r: ops.TensorBroadcast()(
+            t(*[n if a % 2 else 1 for a, n in enumerate(s)]), ints(s)
+        ),
     )
     ranked("TensorGather", lambda t, s, r: ops.TensorGather(r - 2)(t(*s), t.indices(5, 7)))
     ranked("TensorGatherND", lambda t, s, r: ops.TensorGatherND()(t(*s), t.indices(2, 7, 2)))
     ranked(
         "TensorUpdateSlice",
-        lambda t, s, r: ops.TensorUpdateSlice()(t(*s), t(*s[:-2], 2, 3), t.vector(*[0] * (r - 2), 2, 3)),
+        lambda t, s, r: ops.TensorUpdateSlice()(
+            t(*s), t(*s[:-2], 2, 3), t.vector(*[0] * (r - 2), 2, 3)
+        ),
     )
     slices = {
         "backwards": ((0, 0), [-1, 3], [-9, 0], [-2, -1]),
@@ -442,13 +612,21 @@ def _add_moves():
     form(
         "TensorStridedSlice fed",
         "f32 i64",
-        lambda t: ops.TensorStridedSlice()(t(5, 4), t.vector(1, -3), t.vector(2**31 - 1, 3), t.vector(2, 1)),
+        lambda t: ops.TensorStridedSlice()(
+            t(5, 4), t.vector(1, -3), t.vector(2**31 - 1, 3), t.vector(2, 1)
+        ),
     )
     form(
         "TensorStridedSlice past the end",
         "f32",
         lambda t: build.concat(
-            [ops.TensorStridedSlice(2, 3)(x := t(5, 4), t.vector(5, 0), ints([0, 0]), ints([1, 1])), x], 0
+            [
+                ops.TensorStridedSlice(2, 3)(
+                    x := t(5, 4), t.vector(5, 0), ints([0, 0]), ints([1, 1])
+                ),
+                x,
+            ],
+            0,
         ),
     )
     form(
@@ -456,7 +634,11 @@ def _add_moves():
         "u8",
         lambda t: build.cast(ops.TensorGather()(t(5, 4), t.indices(5, 3)), DType.INT32),
     )
-    form("TensorSlice fed", "f32 i64", lambda t: ops.TensorSlice()(t(5, 4), t.vector(1, 2), t.vector(-1, 2)))
+    form(
+        "TensorSlice fed",
+        "f32 i64",
+        lambda t: ops.TensorSlice()(t(5, 4), t.vector(1, 2), t.vector(-1, 2)),
+    )
     form("TensorSplit fed", "f32", lambda t: ops.TensorSplit(0, 2).results(t(5, 4), t.vector(2, 3)))
     form(
         "TensorConstantPad fed",
@@ -474,7 +656,11 @@ def _add_moves():
         lambda t: ops.TensorMirrorPad("symmetric")(t(5, 4), ints([[2, 0], [4, 3]])),
     )
     form("TensorTile fed", "f32 i64", lambda t: ops.TensorTile()(t(5, 4), t.vector(2, 3)))
-    form("TensorBroadcast fed", "f32 i64 bool", lambda t: ops.TensorBroadcast()(t(5, 1), t.vector(2, 5, 3)))
+    form(
+        "TensorBroadcast fed",
+        "f32 i64 bool",
+        lambda t: ops.TensorBroadcast()(t(5, 1), t.vector(2, 5, 3)),
+    )
     form("TensorBroadcast scalar", "f32 i32", lambda t: ops.TensorBroadcast()(t(), ints([2, 3])))
     form("TensorReshape fed", "f32", lambda t: ops.TensorReshape()(t(5, 4), t.vector(-1, 2, 5)))
     form("TensorReshape to scalar", "f32", lambda t: build.reshape(t(1, 1), []))
@@ -483,9 +669,15 @@ def _add_moves():
     form("TensorStack scalars", "f32 i32", lambda t: ops.TensorStack(0)(t(), t()))
     form("TensorUnstack to scalars", "f32 i32", lambda t: ops.TensorUnstack(0, 2).results(t(2)))
     form("TensorTranspose heads", "f32 qi8", lambda t: build.transpose(t(1, 5, 3, 4), (0, 2, 1, 3)))
-    form("TensorTranspose planes", "f32 qi8", lambda t: build.transpose(t(2, 5, 7, 4), (0, 3, 1, 2)))
+    form(
+        "TensorTranspose planes", "f32 qi8", lambda t: build.transpose(t(2, 5, 7, 4), (0, 3, 1, 2))
+    )
     form("TensorTranspose unit axes", "f32", lambda t: build.transpose(t(1, 5, 1, 4), (2, 3, 0, 1)))
-    form("TensorConcat rescaled", "qi8 qu8 qi16", lambda t: ops.TensorConcat(0)(t(5, 4), t(2, 4), like=t.like(3)))
+    form(
+        "TensorConcat rescaled",
+        "qi8 qu8 qi16",
+        lambda t: ops.TensorConcat(0)(t(5, 4), t(2, 4), like=t.like(3)),
+    )
     form("TensorReverse twice", "f32", lambda t: ops.TensorReverse((0, 2))(t(3, 5, 4)))
     form("TensorReverse neighbours", "f32", lambda t: ops.TensorReverse((1, 2))(t(3, 5, 4)))
     form("TensorShape int64", "f32", lambda t: ops.TensorShape(DType.INT64)(t(5, 4)))
@@ -510,8 +702,16 @@ def _add_moves():
         "f32 qi8",
         lambda t: ops.TensorGather(0)(t.constant(6, 4), t.indices(6, 2, 5, dtype=np.int64)),
     )
-    form("TensorGather deep", "f32", lambda t: ops.TensorGather(1)(t(2, 6, 4), t.indices(6, 2, 5, 2, 3)))
-    form("TensorGather batched", "f32 i64", lambda t: ops.TensorGather(2, 1)(t(5, 2, 6, 4), t.indices(6, 5, 3)))
+    form(
+        "TensorGather deep",
+        "f32",
+        lambda t: ops.TensorGather(1)(t(2, 6, 4), t.indices(6, 2, 5, 2, 3)),
+    )
+    form(
+        "TensorGather batched",
+        "f32 i64",
+        lambda t: ops.TensorGather(2, 1)(t(5, 2, 6, 4), t.indices(6, 5, 3)),
+    )
     form(
         "TensorGatherND int64",
         "f32",
@@ -522,10 +722,16 @@ def _add_moves():
             f"EmbeddingLookup to floats{name}",
             "f32",
             lambda t, quant=quant: ops.EmbeddingLookup()(
-                t.indices(6, 5), constant(t.random.integers(-127, 128, (6, 4)), DType.INT8, quant), like=t.like(1)
+                t.indices(6, 5),
+                constant(t.random.integers(-127, 128, (6, 4)), DType.INT8, quant),
+                like=t.like(1),
             ),
         )
-    form("EmbeddingLookup", "f32 qi8 i32", lambda t: ops.EmbeddingLookup()(t.indices(6, 5), t.constant(6, 4)))
+    form(
+        "EmbeddingLookup",
+        "f32 qi8 i32",
+        lambda t: ops.EmbeddingLookup()(t.indices(6, 5), t.constant(6, 4)),
+    )
     form(
         "TensorScatterND",
         "f32 i32 i64 u8",
@@ -536,12 +742,22 @@ def _add_moves():
         "f32 i32 i64",
         lambda t: ops.TensorReverseSequence(0, 1)(t(5, 3, 4), t.vector(5, 1, 3)),
     )
-    form("TensorNonZero", "f32 i32 i64 i8 u8 bool", lambda t: ops.TensorNonZero()(t(5, 4, small=True)))
-    form("TensorTopK", "f32 i32 i64 i8 u8 qi8", lambda t: ops.TensorTopK().results(t(2, 5, 9), ints(3)))
+    form(
+        "TensorNonZero",
+        "f32 i32 i64 i8 u8 bool",
+        lambda t: ops.TensorNonZero()(t(5, 4, small=True)),
+    )
+    form(
+        "TensorTopK",
+        "f32 i32 i64 i8 u8 qi8",
+        lambda t: ops.TensorTopK().results(t(2, 5, 9), ints(3)),
+    )
     form(
         "TensorTopK ties",
         "f32",
-        lambda t: ops.TensorTopK().results(t.feed(np.float32([[1, 2, 2, -np.inf, 1, -np.inf]])), ints(6)),
+        lambda t: ops.TensorTopK().results(
+            t.feed(np.float32([[1, 2, 2, -np.inf, 1, -np.inf]])), ints(6)
+        ),
     )
     for name, least in (("", 0.0), (" of none", 9.0)):
         form(
@@ -556,12 +772,16 @@ def _add_moves():
         form(
             f"TensorOneHot {axis}",
             "f32 i32 i64 u8 bool",
-            lambda t, a=axis: ops.TensorOneHot(a)(t.indices(6, 5, 3), ints(4), t.constant(), t.constant()),
+            lambda t, a=axis: ops.TensorOneHot(a)(
+                t.indices(6, 5, 3), ints(4), t.constant(), t.constant()
+            ),
         )
     form(
         "TensorOneHot fed",
         "f32",
-        lambda t: ops.TensorOneHot(1)(t.indices(4, 5, dtype=np.int64), t.feed(np.int32(4)), t(), t()),
+        lambda t: ops.TensorOneHot(1)(
+            t.indices(4, 5, dtype=np.int64), t.feed(np.int32(4)), t(), t()
+        ),
     )
     for kind, shape in ((ops.DepthToSpace, (2, 5, 3, 12)), (ops.SpaceToDepth, (5, 4, 6, 3))):
         form(kind.__name__, EVERY, lambda t, kind=kind, s=shape: kind(2)(t(*s)))
@@ -602,7 +822,9 @@ def _add_spatial():
             )
         for kind in (ops.MaxPool2D, ops.AvgPool2D, ops.L2Pool2D):
             types = f"{FLOATS} i8 u8" if kind is ops.MaxPool2D else FLOATS
-            form(kind.__name__ + name, types, lambda t, op=kind((3, 2), **options): op(t(2, 7, 9, 4)))
+            form(
+                kind.__name__ + name, types, lambda t, op=kind((3, 2), **options): op(t(2, 7, 9, 4))
+            )
     linears = {
         "Conv2D pointwise": (ops.Conv2D(), (6, 1, 1, 4)),
         "Conv2D pointwise strided": (ops.Conv2D(stride=(2, 2)), (6, 1, 1, 4)),
@@ -612,13 +834,19 @@ def _add_spatial():
         "Conv2D as depthwise": (ops.Conv2D(), (8, 3, 3, 1)),
         "Conv2D tanh": (ops.Conv2D(activation=Activation.TANH), (6, 1, 1, 4)),
         "DepthwiseConv2D multiplied": (ops.DepthwiseConv2D(padding="same"), (1, 3, 3, 12)),
-        "DepthwiseConv2D square": (ops.DepthwiseConv2D(padding="same", stride=(2, 2)), (1, 3, 3, 4)),
+        "DepthwiseConv2D square": (
+            ops.DepthwiseConv2D(padding="same", stride=(2, 2)),
+            (1, 3, 3, 4),
+        ),
         "TransposedConv2D doubling": (ops.TransposedConv2D(stride=(2, 2)), (3, 2, 2, 4)),
         "TransposedConv2D overlapping": (
             ops.TransposedConv2D(stride=(2, 2), padding=((1, 1), (1, 1))),
             (3, 4, 4, 4),
         ),
-        "TransposedConv2D sparse": (ops.TransposedConv2D(stride=(3, 3), padding=((0, -2), (1, -1))), (3, 2, 1, 4)),
+        "TransposedConv2D sparse": (
+            ops.TransposedConv2D(stride=(3, 3), padding=((0, -2), (1, -1))),
+            (3, 2, 1, 4),
+        ),
     }
     for name, (op, shape) in linears.items():
         form(name, WEIGHTED, lambda t, op=op, s=shape: t.linear(op, t(2, 7, 9, 4), *s))
@@ -636,12 +864,17 @@ def _add_spatial():
                 WEIGHTED,
                 lambda t, op=op, s=shape, o=options: t.linear(op, t(2, 7, 9, 4), *s, **o),
             )
-    for op, shape in ((ops.Conv2D(padding="same"), (6, 3, 2, 4)), (ops.DepthwiseConv2D(), (1, 3, 2, 4))):
+    for op, shape in (
+        (ops.Conv2D(padding="same"), (6, 3, 2, 4)),
+        (ops.DepthwiseConv2D(), (1, 3, 2, 4)),
+    ):
         for each in (True, False):
             form(
                 f"{op.name} one image {each}",
                 WEIGHTED,
-                lambda t, op=op, s=shape, each=each: t.linear(op, t(1, 7, 9, 4), *s, per_channel=each),
+                lambda t, op=op, s=shape, each=each: t.linear(
+                    op, t(1, 7, 9, 4), *s, per_channel=each
+                ),
             )
     for window in ((1, 2), (2, 2), (2, 3), (3, 3)):
         form(
@@ -652,7 +885,9 @@ def _add_spatial():
 
     def four_bits(t):
         quant = Quantization([0.1, 0.2], 0, 0)
-        return ops.FullyConnected()(t(5, 32), constant(t.random.integers(-7, 8, (2, 32)), DType.INT4, quant))
+        return ops.FullyConnected()(
+            t(5, 32), constant(t.random.integers(-7, 8, (2, 32)), DType.INT4, quant)
+        )
 
     form("FullyConnected of four bits", "f32*qi8", four_bits)
     form("Conv2D of integers", "i32", lambda t: t.linear(ops.Conv2D(), t(2, 5, 5, 4), 6, 3, 2, 4))
@@ -669,21 +904,33 @@ def _add_spatial():
         form(
             f"TransposedConv3D{name}",
             "f32",
-            lambda t, o=options: t.linear(ops.TransposedConv3D(**o), t(2, 5, 4, 7, 3), 2, 3, 2, 4, 3),
+            lambda t, o=options: t.linear(
+                ops.TransposedConv3D(**o), t(2, 5, 4, 7, 3), 2, 3, 2, 4, 3
+            ),
         )
     form(
         "FullyConnected",
         f"{WEIGHTED} i32",
         lambda t: t.linear(ops.FullyConnected(activation=Activation.RELU), t(5, 16), 6, 16),
     )
-    form("FullyConnected refolded", WEIGHTED, lambda t: t.linear(ops.FullyConnected(), t(5, 3, 2), 4, 6))
+    form(
+        "FullyConnected refolded",
+        WEIGHTED,
+        lambda t: t.linear(ops.FullyConnected(), t(5, 3, 2), 4, 6),
+    )
     for rank in (1, 2, 3, 5, 7):
         form(
             f"FullyConnected rank {rank}",
             WEIGHTED,
-            lambda t, r=rank: t.linear(ops.FullyConnected(True), t(*_shape(r)), 6, 4, per_channel=False),
+            lambda t, r=rank: t.linear(
+                ops.FullyConnected(True), t(*_shape(r)), 6, 4, per_channel=False
+            ),
         )
-    products = {"": ((5, 4), (4, 3)), " batched": ((2, 3, 5, 4), (2, 3, 4, 7)), " shared": ((2, 5, 4), (4, 3))}
+    products = {
+        "": ((5, 4), (4, 3)),
+        " batched": ((2, 3, 5, 4), (2, 3, 4, 7)),
+        " shared": ((2, 5, 4), (4, 3)),
+    }
     products |= {
         " crosswise": ((2, 1, 5, 4), (3, 4, 2)),
         " rank 5": ((2, 1, 3, 5, 4), (2, 1, 4, 3)),
@@ -700,7 +947,9 @@ def _add_spatial():
             f"MatMul transposed {flags}",
             "f32 qi8",
             lambda t, f=flags: ops.MatMul(*f)(
-                t(2, *(4, 5)[:: 1 if f[0] else -1]), t(2, *(3, 4)[:: 1 if f[1] else -1]), like=t.like(9)
+                t(2, *(4, 5)[:: 1 if f[0] else -1]),
+                t(2, *(3, 4)[:: 1 if f[1] else -1]),
+                like=t.like(9),
             ),
         )
     form(
@@ -708,22 +957,50 @@ def _add_spatial():
         "f32 qu8",
         lambda t: t.linear(ops.Conv2D(padding="same", stride=(1, 3)), t(5, 6, 6, 4), 6, 3, 3, 4),
     )
-    form("MatMul of one transpose", "f32", lambda t: ops.MatMul()(x := build.transpose(t(4, 2, 4), (1, 0, 2)), x))
+    form(
+        "MatMul of one transpose",
+        "f32",
+        lambda t: ops.MatMul()(x := build.transpose(t(4, 2, 4), (1, 0, 2)), x),
+    )
     for op, shape in ((ops.Conv2D, (6, 3, 3, 4)), (ops.DepthwiseConv2D, (1, 3, 3, 4))):
         same = op(padding="same", stride=(2, 2))
-        form(f"{op.__name__} halving", "f32 qi8", lambda t, op=same, s=shape: t.linear(op, t(1, 10, 10, 4), *s))
+        form(
+            f"{op.__name__} halving",
+            "f32 qi8",
+            lambda t, op=same, s=shape: t.linear(op, t(1, 10, 10, 4), *s),
+        )
     for op in (ops.MaxPool2D, ops.AvgPool2D):
         form(
             f"{op.__name__} halving",
             "f32 qi8",
             lambda t, op=op: op((3, 3), padding="same", stride=(2, 2))(t(1, 10, 10, 4)),
         )
-    form("MatMul by constant", "f32 qi8 qu8", lambda t: ops.MatMul()(t(2, 5, 4), t.constant(4, 3), like=t.like(9)))
-    form("MatMul by constants", "f32 qi8", lambda t: ops.MatMul()(t(2, 5, 4), t.constant(2, 4, 3), like=t.like(9)))
-    form("MatMul of constant", "f32 qi8", lambda t: ops.MatMul()(t.constant(3, 4), t(2, 4, 5), like=t.like(9)))
-    form("MaxPool2D rescaled", "qi8 qu8", lambda t: ops.MaxPool2D((2, 2))(t(2, 7, 9, 4), like=t.like(3)))
+    form(
+        "MatMul by constant",
+        "f32 qi8 qu8",
+        lambda t: ops.MatMul()(t(2, 5, 4), t.constant(4, 3), like=t.like(9)),
+    )
+    form(
+        "MatMul by constants",
+        "f32 qi8",
+        lambda t: ops.MatMul()(t(2, 5, 4), t.constant(2, 4, 3), like=t.like(9)),
+    )
+    form(
+        "MatMul of constant",
+        "f32 qi8",
+        lambda t: ops.MatMul()(t.constant(3, 4), t(2, 4, 5), like=t.like(9)),
+    )
+    form(
+        "MaxPool2D rescaled",
+        "qi8 qu8",
+        lambda t: ops.MaxPool2D((2, 2))(t(2, 7, 9, 4), like=t.like(3)),
+    )
     for kind in (ops.ResizeNearest, ops.ResizeBilinear):
-        for name, flags in {"": (False, False), " corners": (True, False), " centres": (False, True)}.items():
+        for name, flags in {
+            "": (False, False),
+            " corners": (True, False),
+            " centres": (False, True),
+        }.items():
             for how, size in {"": (8, 3), " doubled": (10, 14), " to one": (1, 7)}.items():
                 types = f"{FLOATS} i32 u8" if kind is ops.ResizeNearest else FLOATS
                 form(
@@ -731,7 +1008,11 @@ def _add_spatial():
                     types,
                     lambda t, op=kind(*flags), s=size: op(t(2, 5, 7, 3), ints(s)),
                 )
-        form(f"{kind.__name__} fed", "f32", lambda t, kind=kind: kind(False, True)(t(2, 5, 7, 3), t.vector(8, 3)))
+        form(
+            f"{kind.__name__} fed",
+            "f32",
+            lambda t, kind=kind: kind(False, True)(t(2, 5, 7, 3), t.vector(8, 3)),
+        )
 
 
 def _add_control_flow():
@@ -748,28 +1029,50 @@ def _add_control_flow():
         "": (lambda a, b: [a + b], lambda a, b: [a - b]),
         " handing on": (lambda a, b: [a, a], lambda a, b: [b, a]),
         " of two shapes": (lambda a, b: [a + b], lambda a, b: [build.concat([a, b], 0)]),
-        " of shapes": (lambda a, b: [ops.TensorShape()(a)], lambda a, b: [ops.TensorShape()(b) + 1]),
+        " of shapes": (
+            lambda a, b: [ops.TensorShape()(a)],
+            lambda a, b: [ops.TensorShape()(b) + 1],
+        ),
         " of scalars": (
             lambda a, b: [a, constant(1, a.dtype)],
             lambda a, b: [b, ops.TensorGather()(build.reshape(a, [-1]), ints(0))],
         ),
-        " of constants": (lambda a, b: [constant([1, 2], a.dtype)], lambda a, b: [constant([3, 4], a.dtype)]),
+        " of constants": (
+            lambda a, b: [constant([1, 2], a.dtype)],
+            lambda a, b: [constant([3, 4], a.dtype)],
+        ),
     }
     for name, pair in branches.items():
         for taken in (True, False):
-            form(f"If{name} {taken}", "f32 f16 i64", lambda t, taken=taken, pair=pair: branch(t, taken, *pair))
+            form(
+                f"If{name} {taken}",
+                "f32 f16 i64",
+                lambda t, taken=taken, pair=pair: branch(t, taken, *pair),
+            )
 
     def misfit(a, b):
         """Only for a dynamic number of rows, and then not for the one that is fed."""
-        return [a + b if a.type.is_static else build.reshape(build.reshape(a, [-1, 8]) * 2, [-1, 4])]
+        return [
+            a + b if a.type.is_static else build.reshape(build.reshape(a, [-1, 8]) * 2, [-1, 4])
+        ]
 
-    form("If with a branch that does not fit", "f32", lambda t: branch(t, True, lambda a, b: [a - b], misfit))
+    form(
+        "If with a branch that does not fit",
+        "f32",
+        lambda t: branch(t, True, lambda a, b: [a - b], misfit),
+    )
 
     def loop(t, rounds, step, grows=False):
         values = [t.feed(np.int32(rounds)), t(5, 4, small=True), t(5, 4, small=True)]
-        inner = [values[0], Value(values[1].type.with_shape([unknown(), 4])) if grows else values[1], values[2]]
+        inner = [
+            values[0],
+            Value(values[1].type.with_shape([unknown(), 4])) if grows else values[1],
+            values[2],
+        ]
         condition = function(inner, lambda left, a, b: [ops.EltwiseGreater()(left, ints(0))])
-        y = ops.While(condition, function(inner, lambda left, a, b: [left - 1, step(a, b), b])).results(*values)[1]
+        y = ops.While(
+            condition, function(inner, lambda left, a, b: [left - 1, step(a, b), b])
+        ).results(*values)[1]
         return y + y
 
     for rounds in (0, 3):
@@ -783,14 +1086,20 @@ def _add_control_flow():
     def reread_by_a_loop(t):
         rounds, x = t.feed(np.int32(2)) + 1, t(5, 4)
         condition = function([rounds, x], lambda left, a: [ops.EltwiseGreater()(left, ints(0))])
-        return ops.While(condition, function([rounds, x], lambda left, a: [left - 1, a + a])).results(rounds, x)[1]
+        return ops.While(
+            condition, function([rounds, x], lambda left, a: [left - 1, a + a])
+        ).results(rounds, x)[1]
 
     form("While on a tensor that is read again", "f32", reread_by_a_loop)
 
     def leave_early(t):
         values = [ints(0), t(5, 4), constant(True), t.feed(np.int32(4))]
-        condition = function(values, lambda i, a, more, n: [ops.EltwiseAnd()(ops.EltwiseLess()(i, n), more)])
-        body = function(values, lambda i, a, more, n: [i + 1, a + a, ops.EltwiseLess()(i, ints(2)), n])
+        condition = function(
+            values, lambda i, a, more, n: [ops.EltwiseAnd()(ops.EltwiseLess()(i, n), more)]
+        )
+        body = function(
+            values, lambda i, a, more, n: [i + 1, a + a, ops.EltwiseLess()(i, ints(2)), n]
+        )
         return ops.While(condition, body).results(*values)[1]
 
     form("While that leaves early", "f32", leave_early)
@@ -807,7 +1116,11 @@ def _add_control_flow():
 
     form("a tensor that is reshaped and read again", "f32 i32", reshaped_and_read_again)
     form("an output that is read again", "f32", reread)
-    form("an output given twice", "f32", lambda t: (y := (x := t(5, 4)) * x, ops.Tanh()(x + 1) * 2, y))
+    form(
+        "an output given twice",
+        "f32",
+        lambda t: (y := (x := t(5, 4)) * x, ops.Tanh()(x + 1) * 2, y),
+    )
     form("an input for an output", "f32 i64", lambda t: (x := t(5, 4), x + x))
     form(
         "TensorConcat of empty",
@@ -835,7 +1148,9 @@ def _add_control_flow():
     form(
         "empty at run time",
         "f32",
-        lambda t: build.concat([ops.Tanh()(ops.TensorSlice()(x := t(3, 4), ints([0, 0]), t.vector(0, 4))), x], 0),
+        lambda t: build.concat(
+            [ops.Tanh()(ops.TensorSlice()(x := t(3, 4), ints([0, 0]), t.vector(0, 4))), x], 0
+        ),
     )
 
 

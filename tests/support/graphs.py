@@ -33,7 +33,9 @@ def weights(*shape, seed=0):
 
 def model_of(inputs, outputs):
     outputs = list(outputs)
-    return Model(Graph(inputs, outputs, output_names=[y.name or f"y{i}" for i, y in enumerate(outputs)]))
+    return Model(
+        Graph(inputs, outputs, output_names=[y.name or f"y{i}" for i, y in enumerate(outputs)])
+    )
 
 
 def random_inputs(model, seed=0, dynamic=3):
@@ -70,12 +72,16 @@ def op_names(model):
 
 
 def rewritten(steps, inputs, outputs, target="litert", **closeness):
-    """The ops left by a rule, a pass or a list of them, having checked that the results are the same."""
+    """The ops left by a rule, a pass or a list of them, having checked that the results are the
+    same.
+    """
     model = model_of(inputs, outputs)
     arrays = random_inputs(model)
     expected = interpret(model, arrays)
     steps = steps if isinstance(steps, list) else [steps]
-    passes = [Pass.of_rules(step.name, "", [step]) if isinstance(step, Rule) else step for step in steps]
+    passes = [
+        Pass.of_rules(step.name, "", [step]) if isinstance(step, Rule) else step for step in steps
+    ]
     run_passes(model, passes, Context(targets.get(target)), verify_each=True)
     verify(model)
     assert_close(interpret(model, arrays), expected, **closeness)

@@ -27,7 +27,9 @@ def require(*programs):
 
 
 def call(*command, **options):
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", **options)
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, errors="replace", **options
+    )
 
 
 class Workshop:
@@ -49,7 +51,9 @@ class Workshop:
                 old.parent.mkdir(parents=True, exist_ok=True)
                 new.replace(old)
         # Unlike make, Ninja keeps an object file while other models' flags come and go.
-        configured = call("cmake", "-G", "Ninja", "-S", self.source, "-B", self.binary, *self.settings)
+        configured = call(
+            "cmake", "-G", "Ninja", "-S", self.source, "-B", self.binary, *self.settings
+        )
         if "Eigen3Config.cmake" in configured.stderr:
             pytest.skip("Eigen is not installed; .ci/install-tools installs it")
         assert configured.returncode == 0, configured.stderr
@@ -72,7 +76,10 @@ class Workshop:
         paths = self.files(arrays, len(like))
         done = self.launch(self.params, *paths, "--repeat", repeat)
         assert (done.returncode, done.stderr) == (0, ""), done.stderr[:4000]
-        return [np.fromfile(path, y.dtype).reshape(y.shape) for path, y in zip(paths[len(arrays) :], like)]
+        return [
+            np.fromfile(path, y.dtype).reshape(y.shape)
+            for path, y in zip(paths[len(arrays) :], like)
+        ]
 
 
 def host(folder, flags="", *settings):
@@ -91,16 +98,37 @@ def arm(folder, *settings):
     if not (libraries := ACL_ROOT / "usr" / "lib" / CROSS).is_dir():
         pytest.skip(f"Arm Compute Library is not in {ACL_ROOT}; .ci/install-tools puts it there")
     toolchain = ["-DCMAKE_SYSTEM_NAME=Linux", f"-DCMAKE_CXX_COMPILER={CROSS}-g++"]
-    launcher = ["qemu-aarch64", "-cpu", "cortex-a72", "-L", f"/usr/{CROSS}", "-E", f"LD_LIBRARY_PATH={libraries}"]
-    launcher += ["-E", "MALLOC_PERTURB_=165"]  # Fresh memory is not zeros, so a layer that reads it goes wrong.
-    return Workshop(folder, *toolchain, f"-DCMAKE_PREFIX_PATH={ACL_ROOT}/usr", *settings, launcher=launcher)
+    launcher = [
+        "qemu-aarch64",
+        "-cpu",
+        "cortex-a72",
+        "-L",
+        f"/usr/{CROSS}",
+        "-E",
+        f"LD_LIBRARY_PATH={libraries}",
+    ]
+    launcher += [
+        "-E",
+        "MALLOC_PERTURB_=165",
+    ]  # Fresh memory is not zeros, so a layer that reads it goes wrong.
+    return Workshop(
+        folder, *toolchain, f"-DCMAKE_PREFIX_PATH={ACL_ROOT}/usr", *settings, launcher=launcher
+    )
 
 
 def examples(kind, count):
-    """Seeded cases (op, *operands) of one op. Hypothesis's first few are trivial, and are left out."""
+    """Seeded cases (op, *operands) of one op.
+
+    Hypothesis's first few are trivial, and are left out.
+    """
     found = []
 
-    @settings(max_examples=count + 4, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=count + 4,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
     @given(cases_of(kind))
     def collect(case):
         found.append(case)
@@ -134,12 +162,17 @@ class Pack:
         self.expect(*op.results(*values))
 
     def check(self, workshop, calls=1, tolerance=1e-4, **options):
-        """Compile the model, and compare its last call with the interpreter's. Returns the generated code."""
+        """Compile the model, and compare its last call with the interpreter's.
+
+        Returns the generated code.
+        """
         model, interpreter = model_of(self.inputs, self.outputs), Interpreter()
         workshop.build(model, **options)
         expected = [interpreter.run(model.main, self.arrays) for _ in range(calls)][-1]
         wrong = []
-        for label, got, want in zip(self.labels, workshop.run(self.arrays, expected, calls), expected):
+        for label, got, want in zip(
+            self.labels, workshop.run(self.arrays, expected, calls), expected
+        ):
             try:
                 assert_close([got], [want], tolerance)
             except AssertionError as error:
@@ -160,14 +193,34 @@ def add_windowed(pack, count, seed=0):
         window = one((1, 1), (3, 3), (3, 3), (5, 5), (2, 2), (one(1, 2, 3, 7), one(1, 3, 4, 5)))
         stride = one((1, 1), (1, 1), (2, 2), (one(1, 2, 3), one(1, 2, 3)))
         dilation = one((1, 1), (1, 1), (2, 2), (1, 3)) if index % 3 < 2 else (1, 1)
-        padding = one("valid", "same", tuple(tuple(map(int, random.integers(size, size=2))) for size in window))
-        least = [1 if padding == "same" else (size - 1) * gap + 1 for size, gap in zip(window, dilation)]
-        channels, activation = one(1, 3, 4, 16, 21, 40), one(None, Activation.RELU, Activation.RELU6)
+        padding = one(
+            "valid",
+            "same",
+            tuple(tuple(map(int, random.integers(size, size=2))) for size in window),
+        )
+        least = [
+            1 if padding == "same" else (size - 1) * gap + 1 for size, gap in zip(window, dilation)
+        ]
+        channels, activation = (
+            one(1, 3, 4, 16, 21, 40),
+            one(None, Activation.RELU, Activation.RELU6),
+        )
         x = pack.floats(one(1, 1, 2), *(size + one(0, 1, 6, 13, 20) for size in least), channels)
-        attributes = {"stride": stride, "dilation": dilation, "padding": padding, "activation": activation}
+        attributes = {
+            "stride": stride,
+            "dilation": dilation,
+            "padding": padding,
+            "activation": activation,
+        }
         if issubclass(kind, ops.Pool2D):
             pack.expect(kind(window, **attributes)(x))
             continue
-        outputs = one(1, 5, 16, 24, 47, 64, 83) if kind is ops.Conv2D else channels * one(1, 1, 1, 2)
-        w = weights(outputs, *window, channels) if kind is ops.Conv2D else weights(1, *window, outputs)
+        outputs = (
+            one(1, 5, 16, 24, 47, 64, 83) if kind is ops.Conv2D else channels * one(1, 1, 1, 2)
+        )
+        w = (
+            weights(outputs, *window, channels)
+            if kind is ops.Conv2D
+            else weights(1, *window, outputs)
+        )
         pack.expect(kind(**attributes)(x, w, one(None, weights(outputs), weights(outputs))))

@@ -20,7 +20,9 @@ onnxruntime.set_default_logger_severity(4)
 
 
 class Fed(NamedTuple):
-    """A graph input. `dynamic` are the axes whose length the dynamic form of the model leaves open."""
+    """A graph input. `dynamic` are the axes whose length the dynamic form of the
+    model leaves open.
+    """
 
     array: np.ndarray
     dynamic: tuple[int, ...]
@@ -56,24 +58,35 @@ class Call(NamedTuple):
         inputs, weights = [], []
         for name, x in zip(names, self.operands):
             if isinstance(x, Fed):
-                shape = [None if dynamic and a in x.dynamic else n for a, n in enumerate(x.array.shape)]
+                shape = [
+                    None if dynamic and a in x.dynamic else n for a, n in enumerate(x.array.shape)
+                ]
                 inputs.append(
-                    helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.array.dtype), shape)
+                    helper.make_tensor_value_info(
+                        name, helper.np_dtype_to_tensor_dtype(x.array.dtype), shape
+                    )
                 )
             elif x is not None:
                 weights.append(
-                    numpy_helper.from_array(np.asarray(x, np.int64 if isinstance(x, list) else None), name)
+                    numpy_helper.from_array(
+                        np.asarray(x, np.int64 if isinstance(x, list) else None), name
+                    )
                 )
         results = [f"y{index}" for index in range(self.outputs)]
         attributes = {name: value for name, value in self.attributes.items() if value is not None}
         node = helper.make_node(operator, names, results, domain=domain, **attributes)
-        graph = helper.make_graph([node], "test", inputs, [onnx.ValueInfoProto(name=y) for y in results], weights)
+        graph = helper.make_graph(
+            [node], "test", inputs, [onnx.ValueInfoProto(name=y) for y in results], weights
+        )
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MICROSOFT, 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
     def __repr__(self):
         operands = (x.array if isinstance(x, Fed) else x for x in self.operands)
-        shown = [f"{x.dtype}{list(x.shape)}" if isinstance(x, np.ndarray) and x.size > 6 else x for x in operands]
+        shown = [
+            f"{x.dtype}{list(x.shape)}" if isinstance(x, np.ndarray) and x.size > 6 else x
+            for x in operands
+        ]
         return f"{self.operator}-{self.opset} {shown} {self.attributes}"
 
 
@@ -99,11 +112,15 @@ def on_onnxruntime(model, feeds):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     source = str(model) if isinstance(model, Path) else model.SerializeToString()
     session = onnxruntime.InferenceSession(source, options)
-    return session.run(None, {slot.name: x for slot, x in zip(session.get_inputs(), feeds, strict=True)})
+    return session.run(
+        None, {slot.name: x for slot, x in zip(session.get_inputs(), feeds, strict=True)}
+    )
 
 
 def on_litert(model, feeds):
-    """Convert an IR model and run it in this process, which is quick enough for thousands of cases."""
+    """Convert an IR model and run it in this process, which is quick enough for
+    thousands of cases.
+    """
     with tempfile.TemporaryDirectory() as folder:
         lowerpy.convert(model, path := Path(folder) / "model.tflite")
         runtime = Interpreter(model_content=path.read_bytes(), num_threads=1)
@@ -117,7 +134,9 @@ def on_litert(model, feeds):
             runtime.set_tensor(slot["index"], x)
     runtime.invoke()
     return [
-        runtime.get_tensor(slot["index"]) if slot["shape"].all() else np.zeros(slot["shape"], slot["dtype"])
+        runtime.get_tensor(slot["index"])
+        if slot["shape"].all()
+        else np.zeros(slot["shape"], slot["dtype"])
         for slot in runtime.get_output_details()
     ]
 

@@ -34,14 +34,18 @@ def _with_other_bytes(d, content):
     content = bytearray(content)
     for _ in range(d.int(1, 3)):
         at = d.int(0, len(content) - 1)
-        content[at : at + d.one(1, 1, 1, 0, 4)] = d.one([d.int(0, 255)], [content[at] ^ 1 << d.int(0, 7)], [])
+        content[at : at + d.one(1, 1, 1, 0, 4)] = d.one(
+            [d.int(0, 255)], [content[at] ^ 1 << d.int(0, 7)], []
+        )
     return bytes(content)
 
 
 def _change_a_field(d, model):
     graph = model.graph
     for _ in range(d.int(0, 2)):
-        graph = d.one(graph, *(a.g for node in graph.node for a in node.attribute if a.HasField("g")))
+        graph = d.one(
+            graph, *(a.g for node in graph.node for a in node.attribute if a.HasField("g"))
+        )
     node, number, kind = d.one(*graph.node), d.one(*NUMBERS), d.int(0, 7)
     small = [t for t in graph.initializer if t.data_type == onnx.TensorProto.INT64 and t.raw_data]
     shapes = [x.type.tensor_type.shape.dim for x in graph.input if x.type.tensor_type.shape.dim]
@@ -51,7 +55,9 @@ def _change_a_field(d, model):
         node.input[d.int(0, len(node.input) - 1)] = d.one("", *node.input, *node.output)
     elif kind == 2 and node.attribute:
         attribute = d.one(*node.attribute)
-        attribute.CopyFrom(helper.make_attribute(attribute.name, d.one(number, 0.5, "x", [number], [0.5], ["x"])))
+        attribute.CopyFrom(
+            helper.make_attribute(attribute.name, d.one(number, 0.5, "x", [number], [0.5], ["x"]))
+        )
     elif kind == 3 and (lists := [a.ints for a in node.attribute if a.ints]):
         numbers = d.one(*lists)
         numbers[d.int(0, len(numbers) - 1)] = number
@@ -59,7 +65,9 @@ def _change_a_field(d, model):
         tensor = d.one(*small)
         at = 8 * d.int(0, len(tensor.raw_data) // 8 - 1)
         tensor.raw_data = (
-            tensor.raw_data[:at] + number.to_bytes(8, "little", signed=True) + tensor.raw_data[at + 8 :]
+            tensor.raw_data[:at]
+            + number.to_bytes(8, "little", signed=True)
+            + tensor.raw_data[at + 8 :]
         )
     elif kind == 5 and shapes:
         d.one(*d.one(*shapes)).dim_value = number

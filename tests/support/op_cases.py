@@ -10,7 +10,18 @@ import pkgutil
 import numpy as np
 from hypothesis import strategies as st
 
-from lowerpy.ir import Activation, DType, Graph, Op, Quantization, TensorType, Value, build, constant, ops
+from lowerpy.ir import (
+    Activation,
+    DType,
+    Graph,
+    Op,
+    Quantization,
+    TensorType,
+    Value,
+    build,
+    constant,
+    ops,
+)
 
 for _module in pkgutil.iter_modules(ops.__path__):
     importlib.import_module(f"{ops.__name__}.{_module.name}")
@@ -21,12 +32,17 @@ ints = build.ints
 
 def concrete_ops(base=Op):
     """The package's op classes that nothing derives from."""
-    derived = [kind for kind in base.__subclasses__() if kind.__module__.startswith(ops.__name__[:-4])]
+    derived = [
+        kind for kind in base.__subclasses__() if kind.__module__.startswith(ops.__name__[:-4])
+    ]
     return set().union(*map(concrete_ops, derived)) if derived else {base}
 
 
 class Pick:
-    """Shorthand over hypothesis's `draw`. Elements come from a seed, as shrinking them tells nothing."""
+    """Shorthand over hypothesis's `draw`.
+
+    Elements come from a seed, as shrinking them tells nothing.
+    """
 
     def __init__(self, draw):
         self.draw = draw
@@ -99,16 +115,35 @@ def _eltwise(names):
     return [getattr(ops, f"Eltwise{name}") for name in names.split()]
 
 
-case(*_eltwise("Exp Sin Cos Floor Ceil Round Erf Rsqrt Sqrt Log"), *_named("Tanh Sigmoid ELU HardSwish"))(
-    lambda p, kind: (kind(), p.floats(p.shape(), 0.1 if kind in _eltwise("Rsqrt Sqrt Log") else -5, 5))
+case(
+    *_eltwise("Exp Sin Cos Floor Ceil Round Erf Rsqrt Sqrt Log"),
+    *_named("Tanh Sigmoid ELU HardSwish"),
+)(
+    lambda p, kind: (
+        kind(),
+        p.floats(p.shape(), 0.1 if kind in _eltwise("Rsqrt Sqrt Log") else -5, 5),
+    )
 )
-case(*_eltwise("Abs Neg Sign Square"), ops.ZerosLike)(lambda p, kind: (kind(), p.numbers(p.shape())))
+case(*_eltwise("Abs Neg Sign Square"), ops.ZerosLike)(
+    lambda p, kind: (kind(), p.numbers(p.shape()))
+)
 case(*_named("ReLU ReLU6 ReLUN1To1 ReLU0To1"))(lambda p, kind: (kind(), p.floats(p.shape(), -8, 8)))
 case(ops.EltwiseNot)(lambda p, kind: (kind(), p.bools(p.shape())))
+case(*_eltwise("Expm1 Atan Cosh Sinh Asinh"), *_named("Softplus Softsign Mish Swish"))(
+    lambda p, kind: (kind(), p.floats(p.shape(), -5, 5))
+)
+case(*_eltwise("Log1p Tan Asin Acos Atanh"))(
+    lambda p, kind: (kind(), p.floats(p.shape(), -0.9, 0.9))
+)
+case(ops.EltwiseAcosh)(lambda p, kind: (kind(), p.floats(p.shape(), 1.1, 5)))
 case(ops.LeakyReLU)(lambda p, kind: (kind(p.one(0.25, -0.5, 2.0)), p.floats(p.shape())))
 case(ops.GELU)(lambda p, kind: (kind(p.flag()), p.floats(p.shape())))
-case(ops.Cast)(lambda p, kind: (kind(p.one(DType.FLOAT32, DType.INT64, DType.BOOL)), p.numbers(p.shape())))
-case(*_named("ComplexAbs ComplexReal ComplexImag"))(lambda p, kind: (kind(), p.floats(p.shape()) * (1 + 2j)))
+case(ops.Cast)(
+    lambda p, kind: (kind(p.one(DType.FLOAT32, DType.INT64, DType.BOOL)), p.numbers(p.shape()))
+)
+case(*_named("ComplexAbs ComplexReal ComplexImag"))(
+    lambda p, kind: (kind(), p.floats(p.shape()) * (1 + 2j))
+)
 
 
 def _pair(p, make):
@@ -128,13 +163,20 @@ case(*_eltwise("Equal NotEqual Less LessEqual Greater GreaterEqual BitXor RightS
 )
 case(*_eltwise("And Or"))(lambda p, kind: (kind(), *_pair(p, p.bools)))
 case(ops.EltwiseAtan2, ops.PReLU)(lambda p, kind: (kind(), *_pair(p, p.floats)))
-case(ops.EltwisePow)(lambda p, kind: (kind(), *_pair(p, lambda shape: p.integers(shape, 1, 4, np.float32))))
+case(ops.EltwisePow)(
+    lambda p, kind: (kind(), *_pair(p, lambda shape: p.integers(shape, 1, 4, np.float32)))
+)
 
 
 @case(ops.EltwiseSelect)
 def _(p, kind):
     shape = p.shape()
-    return kind(), p.bools(p.narrowed(shape)), p.floats(p.narrowed(shape)), p.floats(p.narrowed(shape))
+    return (
+        kind(),
+        p.bools(p.narrowed(shape)),
+        p.floats(p.narrowed(shape)),
+        p.floats(p.narrowed(shape)),
+    )
 
 
 @case(ops.Elementwise)
@@ -148,7 +190,9 @@ def _(p, kind):
     shape, func = p.shape(1), p.one(*ops.ReduceFunc)
     attributes = {"func": func, "axes": p.axes(shape), "keep_dims": p.flag()}
     logical = kind is not ops.ReduceMean and func in (ops.ReduceFunc.ANY, ops.ReduceFunc.ALL)
-    return kind(**{name: attributes[name] for name in kind.fields}), (p.bools if logical else p.floats)(shape)
+    return kind(**{name: attributes[name] for name in kind.fields}), (
+        p.bools if logical else p.floats
+    )(shape)
 
 
 @case(ops.TensorArgReduce)
@@ -173,10 +217,16 @@ case(ops.TensorShape)(lambda p, kind: (kind(p.one(DType.INT32, DType.INT64)), p.
 case(ops.L2Normalize, ops.Densify)(lambda p, kind: (kind(), p.floats(p.shape(1))))
 case(ops.TensorNonZero)(lambda p, kind: (kind(), p.bools(p.shape(1))))
 case(ops.TensorFill)(lambda p, kind: (kind(), ints(p.shape(1)), p.numbers(())))
-case(ops.LocalResponseNorm)(lambda p, kind: (kind(p.int(0, 3), 1.5, 0.25, 0.75), p.floats(p.shape(4))))
+case(ops.LocalResponseNorm)(
+    lambda p, kind: (kind(p.int(0, 3), 1.5, 0.25, 0.75), p.floats(p.shape(4)))
+)
 case(ops.Dequantize)(lambda p, kind: (kind(), p.floats(p.shape()).astype(np.float16)))
-case(ops.Quantize)(lambda p, kind: (kind(DType.INT8, Quantization(0.02, p.int(-9, 9))), p.floats(p.shape())))
-case(ops.TensorReinterpret)(lambda p, kind: (kind(Quantization(0.5)), p.integers(p.shape(), dtype=np.int8)))
+case(ops.Quantize)(
+    lambda p, kind: (kind(DType.INT8, Quantization(0.02, p.int(-9, 9))), p.floats(p.shape()))
+)
+case(ops.TensorReinterpret)(
+    lambda p, kind: (kind(Quantization(0.5)), p.integers(p.shape(), dtype=np.int8))
+)
 case(ops.FeatureEncode, ops.FeatureDecode)(lambda p, kind: (kind(), p.floats(p.shape(3, 5))))
 case(ops.FilterEncode)(lambda p, kind: (kind(), p.floats(p.shape(4, 5))))
 case(ops.DepthwiseFilterEncode)(lambda p, kind: (kind(), p.floats(p.shape(4))))
@@ -203,15 +253,21 @@ def _(p, kind):
     return kind(tuple(p.draw(st.permutations(range(len(shape)))))), p.numbers(shape)
 
 
-case(ops.TensorBroadcast)(lambda p, kind: (kind(), p.numbers(p.narrowed(shape := p.shape(1))), ints(shape)))
-case(ops.TensorTile)(lambda p, kind: (kind(), p.numbers(shape := p.shape(1)), ints(p.ints(len(shape), 1, 3))))
+case(ops.TensorBroadcast)(
+    lambda p, kind: (kind(), p.numbers(p.narrowed(shape := p.shape(1))), ints(shape))
+)
+case(ops.TensorTile)(
+    lambda p, kind: (kind(), p.numbers(shape := p.shape(1)), ints(p.ints(len(shape), 1, 3)))
+)
 
 
 @case(ops.TensorRange)
 def _(p, kind):
     start, step = p.int(-3, 3), p.one(1, 2, -1, -3)
     scale = p.one(np.int32(1), np.float32(0.25))
-    return kind(), *(constant(n * scale) for n in (start, start + np.sign(step).item() * p.int(0, 7), step))
+    return kind(), *(
+        constant(n * scale) for n in (start, start + np.sign(step).item() * p.int(0, 7), step)
+    )
 
 
 @case(ops.TensorConcat)
@@ -221,16 +277,23 @@ def _(p, kind):
 
 
 case(ops.TensorStack)(
-    lambda p, kind: (kind(p.axis(shape := p.shape(0, 3), 1)), *(p.floats(shape) for _ in range(p.int(1, 3))))
+    lambda p, kind: (
+        kind(p.axis(shape := p.shape(0, 3), 1)),
+        *(p.floats(shape) for _ in range(p.int(1, 3))),
+    )
 )
-case(ops.TensorUnstack)(lambda p, kind: (kind(a := p.axis(shape := p.shape(1)), shape[a]), p.numbers(shape)))
+case(ops.TensorUnstack)(
+    lambda p, kind: (kind(a := p.axis(shape := p.shape(1)), shape[a]), p.numbers(shape))
+)
 
 
 @case(ops.TensorSplit)
 def _(p, kind):
     axis, sizes = p.axis(shape := p.shape(1)), list(p.shape(1))
     equal = p.flag()
-    x = p.numbers((*shape[:axis], sizes[0] * len(sizes) if equal else sum(sizes), *shape[axis + 1 :]))
+    x = p.numbers(
+        (*shape[:axis], sizes[0] * len(sizes) if equal else sum(sizes), *shape[axis + 1 :])
+    )
     if p.flag():
         sizes[p.axis(sizes)] = -1
     return kind(axis, len(sizes)), x, None if equal else ints(sizes)
@@ -266,17 +329,27 @@ def _(p, kind):
 @case(ops.TensorMirrorPad)
 def _(p, kind):
     shape = p.shape(1)
-    return kind(p.one("reflect", "symmetric")), p.floats(shape), ints([p.ints(2, 0, n - 1) for n in shape])
+    return (
+        kind(p.one("reflect", "symmetric")),
+        p.floats(shape),
+        ints([p.ints(2, 0, n - 1) for n in shape]),
+    )
 
 
 @case(ops.TensorGather)
 def _(p, kind):
     axis = p.axis(shape := p.shape(1))
     batch = p.int(0, axis)
-    return kind(axis, batch), p.numbers(shape), p.integers(shape[:batch] + p.shape(0, 2), 0, shape[axis] - 1)
+    return (
+        kind(axis, batch),
+        p.numbers(shape),
+        p.integers(shape[:batch] + p.shape(0, 2), 0, shape[axis] - 1),
+    )
 
 
-case(ops.EmbeddingLookup)(lambda p, kind: (kind(), p.integers(p.shape(1, 1), 0, 4), p.weights(5, *p.shape(1, 2))))
+case(ops.EmbeddingLookup)(
+    lambda p, kind: (kind(), p.integers(p.shape(1, 1), 0, 4), p.weights(5, *p.shape(1, 2)))
+)
 
 
 @case(ops.TensorGatherND, ops.TensorScatterND)
@@ -292,16 +365,29 @@ def _(p, kind):
 @case(ops.TensorUpdateSlice)
 def _(p, kind):
     shape = p.shape(1)
-    return kind(), p.floats(shape), p.floats([p.int(1, n) for n in shape]), p.integers([len(shape)], -1, 4)
+    return (
+        kind(),
+        p.floats(shape),
+        p.floats([p.int(1, n) for n in shape]),
+        p.integers([len(shape)], -1, 4),
+    )
 
 
 @case(ops.TensorOneHot)
 def _(p, kind):
     shape = p.shape(0, 3)
-    return kind(p.axis(shape, 1)), p.integers(shape, -1, 4), ints(p.int(1, 4)), p.weights(), p.weights()
+    return (
+        kind(p.axis(shape, 1)),
+        p.integers(shape, -1, 4),
+        ints(p.int(1, 4)),
+        p.weights(),
+        p.weights(),
+    )
 
 
-case(ops.TensorTopK)(lambda p, kind: (kind(), p.numbers(shape := p.shape(1)), ints(p.int(1, shape[-1]))))
+case(ops.TensorTopK)(
+    lambda p, kind: (kind(), p.numbers(shape := p.shape(1)), ints(p.int(1, shape[-1])))
+)
 
 
 @case(ops.TensorReverseSequence)
@@ -320,7 +406,9 @@ def _(p, kind):
 @case(ops.DepthToSpace, ops.SpaceToDepth)
 def _(p, kind):
     (n, h, w, c), b = p.shape(4), p.int(2, 3)
-    return kind(b), p.floats((n, h, w, c * b * b) if kind is ops.DepthToSpace else (n, h * b, w * b, c))
+    return kind(b), p.floats(
+        (n, h, w, c * b * b) if kind is ops.DepthToSpace else (n, h * b, w * b, c)
+    )
 
 
 @case(ops.SpaceToBatch, ops.BatchToSpace)
@@ -328,7 +416,11 @@ def _(p, kind):
     n, *steps, c = p.shape(3, 4)
     block, edges = p.ints(len(steps), 1, 3), [p.ints(2, 0, 1) for _ in steps]
     if kind is ops.BatchToSpace:
-        return kind(block), p.floats((n * math.prod(block), *(size + 2 for size in steps), c)), ints(edges)
+        return (
+            kind(block),
+            p.floats((n * math.prod(block), *(size + 2 for size in steps), c)),
+            ints(edges),
+        )
     sizes = [(size + 2) * b - sum(edge) for size, b, edge in zip(steps, block, edges)]
     return kind(block), p.floats((n, *sizes, c)), ints(edges)
 
@@ -351,7 +443,10 @@ def _(p, kind):
         ops.Conv3D: (*window, inputs, outputs),
         ops.TransposedConv3D: (*window, outputs, inputs),
     }.get(kind, (outputs * groups, *window, inputs))
-    x, bias = p.floats((p.int(1, 2), *sizes, inputs * groups)), p.weights(filter_shape[kind.output_axis])
+    x, bias = (
+        p.floats((p.int(1, 2), *sizes, inputs * groups)),
+        p.weights(filter_shape[kind.output_axis]),
+    )
     return kind(**attributes), x, p.weights(*filter_shape), p.maybe(bias)
 
 
@@ -372,14 +467,26 @@ def _(p, kind):
 def _(p, kind):
     (m, k, n), flips = p.shape(3, 3), (p.flag(), p.flag())
     batch = p.shape(0, 2) if kind is ops.MatMul else ()
-    a, b = (p.floats(p.narrowed(batch) + sizes[:: 1 - 2 * f]) for sizes, f in zip([(m, k), (k, n)], flips))
+    a, b = (
+        p.floats(p.narrowed(batch) + sizes[:: 1 - 2 * f])
+        for sizes, f in zip([(m, k), (k, n)], flips)
+    )
     if kind is ops.MatMul:
         return kind(*flips), a, b
-    return kind(p.one(1.0, 0.5), p.one(1.0, 0.0, 2.0), *flips), a, b, p.maybe(p.floats(p.narrowed((m, n))))
+    return (
+        kind(p.one(1.0, 0.5), p.one(1.0, 0.0, 2.0), *flips),
+        a,
+        b,
+        p.maybe(p.floats(p.narrowed((m, n)))),
+    )
 
 
-case(ops.RFFT2D)(lambda p, kind: (kind(), p.floats(p.shape(2)), ints([p.one(1, 2, 4), p.one(2, 4, 8)])))
-case(ops.BiasAdd)(lambda p, kind: (kind(a := p.axis(s := p.shape(1))), p.floats(s), p.weights(s[a])))
+case(ops.RFFT2D)(
+    lambda p, kind: (kind(), p.floats(p.shape(2)), ints([p.one(1, 2, 4), p.one(2, 4, 8)]))
+)
+case(ops.BiasAdd)(
+    lambda p, kind: (kind(a := p.axis(s := p.shape(1))), p.floats(s), p.weights(s[a]))
+)
 case(ops.RMSNorm)(lambda p, kind: (kind(1e-3), p.floats(shape := p.shape(3)), p.weights(shape[-1])))
 
 
@@ -387,13 +494,32 @@ case(ops.RMSNorm)(lambda p, kind: (kind(1e-3), p.floats(shape := p.shape(3)), p.
 def _(p, kind):
     shape = p.shape(3)
     channels = shape[1 if len(shape) == 3 else 3]
-    return kind(1e-3, activation=p.activation()), p.floats(shape), p.weights(channels), p.weights(channels)
+    return (
+        kind(1e-3, activation=p.activation()),
+        p.floats(shape),
+        p.weights(channels),
+        p.weights(channels),
+    )
+
+
+@case(ops.Attention)
+def _(p, kind):
+    heads, queries, keys, width = (p.int(1, 3) for _ in range(4))
+    q = p.floats((2, heads * p.int(1, 2), queries, width))
+    k, v = (p.floats((2, heads, keys, size)) for size in (width, 2))
+    op = kind(0.5, p.one(0.0, 2.0), p.flag())
+    return op, q, k, v, p.floats((queries, keys)), p.floats((queries, keys)) > 0
 
 
 @case(ops.RoPE)
 def _(p, kind):
     shape = (*p.shape(3, 3), 2 * p.int(1, 3))
-    return kind(p.flag()), p.floats(shape), p.weights(1, 1, 1, shape[-1]), p.weights(1, 1, 1, shape[-1])
+    return (
+        kind(p.flag()),
+        p.floats(shape),
+        p.weights(1, 1, 1, shape[-1]),
+        p.weights(1, 1, 1, shape[-1]),
+    )
 
 
 @case(ops.NonMaxSuppression)
@@ -416,7 +542,10 @@ def _(p, kind):
     width = p.int(1, 3) if projected else cells
 
     def gates(*shape, present=True, count=4):
-        return [p.weights(*shape) if present and (gate or not coupled) else None for gate in range(count)]
+        return [
+            p.weights(*shape) if present and (gate or not coupled) else None
+            for gate in range(count)
+        ]
 
     projection = [p.weights(width, cells), p.maybe(p.weights(width))] if projected else [None, None]
     return (
@@ -436,13 +565,19 @@ def _(p, kind):
 @case(ops.SVDF)
 def _(p, kind):
     (batch, inputs, units, memory), rank = p.shape(4), p.int(1, 2)
-    filters = p.weights(units * rank, inputs), p.weights(units * rank, memory), p.maybe(p.weights(units))
+    filters = (
+        p.weights(units * rank, inputs),
+        p.weights(units * rank, memory),
+        p.maybe(p.weights(units)),
+    )
     op = kind(rank, activation=p.one(None, Activation.RELU))
     return op, p.floats((batch, inputs)), *filters, state(batch, units * rank * memory)
 
 
 def _function(body, *arrays):
-    inputs = [Value(TensorType(DType.of(x.dtype), x.shape), f"a{index}") for index, x in enumerate(arrays)]
+    inputs = [
+        Value(TensorType(DType.of(x.dtype), x.shape), f"a{index}") for index, x in enumerate(arrays)
+    ]
     return Graph(inputs, body(*inputs))
 
 
@@ -462,9 +597,13 @@ def _(p, kind):
 def _(p, kind):
     window, attributes, sizes = _sliding(p, p.int(1, 3), dilated=False)
     del attributes["activation"]
-    op = kind(p.one("max", "average"), window, **attributes, ceil_mode=p.flag(), count_padding=False)
+    op = kind(
+        p.one("max", "average"), window, **attributes, ceil_mode=p.flag(), count_padding=False
+    )
     op = op.replace(ceil_mode=op.ceil_mode and op.padding != "same")
-    return op.replace(count_padding=op.kind == "average" and p.flag()), p.floats((1, *sizes, p.int(1, 3)))
+    return op.replace(count_padding=op.kind == "average" and p.flag()), p.floats(
+        (1, *sizes, p.int(1, 3))
+    )
 
 
 @case(ops.MatMulInteger, ops.ConvInteger)

@@ -1,4 +1,6 @@
-"""Seeded random graphs, made of what exporters write: channels-first layers, and data moved between them."""
+"""Seeded random graphs, made of what exporters write: channels-first layers, and data moved between
+them.
+"""
 
 import contextlib
 import math
@@ -42,33 +44,50 @@ class _Builder:
         outputs = self.random.choice([channels, 1, 4])
         padding = self.random.choice(["same", ((1, 1),) * max(x.rank - 2, 2)])
         if x.rank == 5:
-            return channels_first(ops.Conv3D(padding=padding), x, self.weights(window, 1, 2, channels, outputs))
+            return channels_first(
+                ops.Conv3D(padding=padding), x, self.weights(window, 1, 2, channels, outputs)
+            )
         stride = (self.random.choice([1, 1, 2]),) * 2
-        op, w = ops.Conv2D(padding=padding, stride=stride), self.weights(outputs, window, window, channels)
+        op, w = (
+            ops.Conv2D(padding=padding, stride=stride),
+            self.weights(outputs, window, window, channels),
+        )
         if x.rank == 3:
             op = op.replace(padding="same")
-            return build.squeeze(channels_first(op, build.unsqueeze(x, [2]), w, self.weights(outputs)), [2])
+            return build.squeeze(
+                channels_first(op, build.unsqueeze(x, [2]), w, self.weights(outputs)), [2]
+            )
         if self.random.random() < 0.3:
             op, w = ops.DepthwiseConv2D(**op.attributes), self.weights(1, window, window, channels)
         return channels_first(op, x, w, self.weights(w.shape[op.output_axis]))
 
     def pool(self, x):
-        return channels_first(self.random.choice([ops.MaxPool2D, ops.AvgPool2D])((2, 2), padding="same"), x)
+        return channels_first(
+            self.random.choice([ops.MaxPool2D, ops.AvgPool2D])((2, 2), padding="same"), x
+        )
 
     def unary(self, x):
-        return self.random.choice([ops.ReLU, ops.ReLU6, ops.Tanh, ops.Sigmoid, ops.EltwiseNeg, ops.HardSwish])()(x)
+        return self.random.choice(
+            [ops.ReLU, ops.ReLU6, ops.Tanh, ops.Sigmoid, ops.EltwiseNeg, ops.HardSwish]
+        )()(x)
 
     def binary(self, x, other):
         op = self.random.choice([ops.EltwiseAdd, ops.EltwiseSub, ops.EltwiseMul, ops.EltwiseMax])()
         return op(x, other) if self.random.random() < 0.7 else op(other, x)
 
     def with_constant(self, x):
-        shape = [size if isinstance(size, int) and self.random.random() < 0.4 else 1 for size in x.shape]
+        shape = [
+            size if isinstance(size, int) and self.random.random() < 0.4 else 1 for size in x.shape
+        ]
         neutral = constant(self.random.choice([0, 1]), DType.FLOAT32)
-        return self.binary(x, self.weights(*shape[self.axis(x) :]) if self.random.random() < 0.85 else neutral)
+        return self.binary(
+            x, self.weights(*shape[self.axis(x) :]) if self.random.random() < 0.85 else neutral
+        )
 
     def with_earlier(self, x):
-        fitting = [y for y in self.values if all(n in (1, m) for n, m in zip(y.shape[::-1], x.shape[::-1]))]
+        fitting = [
+            y for y in self.values if all(n in (1, m) for n, m in zip(y.shape[::-1], x.shape[::-1]))
+        ]
         return self.binary(x, self.random.choice(fitting))
 
     def transpose(self, x):
@@ -95,23 +114,31 @@ class _Builder:
     def slice(self, x):
         axis = self.axis(x)
         start = self.random.randrange(build.static_size(x, axis))
-        return build.slice_axis(x, axis, start, self.random.choice([None, start + 2]), self.random.choice([1, 2]))
+        return build.slice_axis(
+            x, axis, start, self.random.choice([None, start + 2]), self.random.choice([1, 2])
+        )
 
     def gather(self, x):
         axis = self.axis(x)
         indices = np.arange(build.static_size(x, axis))
-        return ops.TensorGather(axis)(x, build.ints(self.random.choice([indices[-1], indices[::-1], indices])))
+        return ops.TensorGather(axis)(
+            x, build.ints(self.random.choice([indices[-1], indices[::-1], indices]))
+        )
 
     def pad(self, x):
         return build.pad(x, [self.random.choice([(0, 0), (0, 0), (1, 0), (0, 2)]) for _ in x.shape])
 
     def join(self, x):
         other = self.random.choice([y for y in self.values if y.shape == x.shape])
-        return self.random.choice([ops.TensorConcat, ops.TensorConcat, ops.TensorStack])(self.axis(x))(x, other)
+        return self.random.choice([ops.TensorConcat, ops.TensorConcat, ops.TensorStack])(
+            self.axis(x)
+        )(x, other)
 
     def part(self, x):
         axis = self.axis(x)
-        op = self.random.choice([ops.TensorSplit, ops.TensorUnstack])(axis, build.static_size(x, axis))
+        op = self.random.choice([ops.TensorSplit, ops.TensorUnstack])(
+            axis, build.static_size(x, axis)
+        )
         self.values += (parts := op.results(x))[:2]
         return parts[-1]
 
@@ -126,7 +153,9 @@ class _Builder:
         return ops.MatMul()(x, self.weights(build.static_size(x, -1), 3))
 
     def cast(self, x):
-        return build.cast(x, self.random.choice([DType.INT64, DType.INT64, DType.INT32, DType.UINT8, DType.INT16]))
+        return build.cast(
+            x, self.random.choice([DType.INT64, DType.INT64, DType.INT32, DType.UINT8, DType.INT16])
+        )
 
     def with_integer(self, x):
         return self.binary(x, constant(self.random.choice([0, 1, 7, x.dtype.bounds[1]]), x.dtype))
@@ -157,5 +186,10 @@ def random_model(seed, dynamic=False, steps=16, dtype=DType.FLOAT32):
     builder = _Builder(seed, dynamic, dtype)
     for _ in range(steps):
         builder.step()
-    outputs = [builder.values[-1], *builder.random.choices(builder.values, k=builder.random.randrange(3))]
-    return model_of([builder.input], [y for y in dict.fromkeys(outputs) if y.node] or [builder.input + 1])
+    outputs = [
+        builder.values[-1],
+        *builder.random.choices(builder.values, k=builder.random.randrange(3)),
+    ]
+    return model_of(
+        [builder.input], [y for y in dict.fromkeys(outputs) if y.node] or [builder.input + 1]
+    )

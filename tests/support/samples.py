@@ -54,12 +54,19 @@ def write_unsupported_onnx(path):
 
     nodes = [
         helper.make_node("Relu", ["x"], ["hidden"]),
-        helper.make_node("Frobnicate", ["hidden"], ["odd"], "the_odd_one", domain="example", gain=3.0),
+        helper.make_node(
+            "Frobnicate", ["hidden"], ["odd"], "the_odd_one", domain="example", gain=3.0
+        ),
         helper.make_node("Relu", ["odd"], ["y"]),
     ]
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4]) for name in "xy")
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("example", 1)]
-    save(helper.make_model(helper.make_graph(nodes, "g", [x], [y]), opset_imports=opsets, ir_version=9), path)
+    save(
+        helper.make_model(
+            helper.make_graph(nodes, "g", [x], [y]), opset_imports=opsets, ir_version=9
+        ),
+        path,
+    )
     return path
 
 

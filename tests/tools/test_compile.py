@@ -16,7 +16,11 @@ MODELS = Path(__file__).parents[2] / "models"
 
 
 def files(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 def test_a_chain_is_one_loop_with_only_its_own_kernels(tmp_path):
@@ -40,7 +44,9 @@ def test_version_1_of_the_parameter_file(tmp_path):
     x = f32(2)
     lowerpy.compile(model_of([x], [x * constant(np.float32([1.5, -2]))]), tmp_path)
     content, payload = (tmp_path / "model.params").read_bytes(), struct.pack("<2f", 1.5, -2)
-    assert content[:32] == b"LWPYPARM" + struct.pack("<2Q", 1, 64) + payload  # The sum of one word is that word.
+    assert (
+        content[:32] == b"LWPYPARM" + struct.pack("<2Q", 1, 64) + payload
+    )  # The sum of one word is that word.
     assert b'"%s"' % content[32:64] in (tmp_path / "model.cpp").read_bytes()
     assert content[64:] == payload + bytes(56)
 
@@ -54,9 +60,15 @@ def test_the_output_is_the_same_each_time(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda x: ops.TensorNonZero()(x), "TensorNonZero 'culprit': the shape of its result depends on the data"),
+        (
+            lambda x: ops.TensorNonZero()(x),
+            "TensorNonZero 'culprit': the shape of its result depends on the data",
+        ),
         (lambda x: ops.RFFT2D()(x, build.ints([4, 4])), "RFFT2D 'culprit': there is no kernel"),
-        (lambda x: ops.Opaque("Mine", (x.type,), b"", True)(x), "Mine 'culprit': it is a custom operator"),
+        (
+            lambda x: ops.Opaque("Mine", (x.type,), b"", True)(x),
+            "Mine 'culprit': it is a custom operator",
+        ),
     ],
 )
 def test_an_op_is_refused_by_name(tmp_path, make, message):
@@ -75,12 +87,16 @@ def test_only_an_earlier_compilation_is_overwritten(tmp_path):
 
 def test_one_signature_is_compiled(tmp_path):
     a, b = f32(2), f32(3)
-    model = Model(Graph([a], [a + 1], output_names=["small"]), Graph([b], [b + 1], output_names=["large"]))
+    model = Model(
+        Graph([a], [a + 1], output_names=["small"]), Graph([b], [b + 1], output_names=["large"])
+    )
     model.signatures = [Signature("first", 0, {}, {}), Signature("second", 1, {}, {})]
     assert "--signature chooses 'second'" in lowerpy.compile(model, tmp_path).notes[0]
     assert lowerpy.compile(model, tmp_path, signature="second").notes == []
     assert '"large"' in (tmp_path / "model.cpp").read_text()
-    with pytest.raises(lowerpy.InvalidInput, match="no signature 'third'; it has 'first', 'second'"):
+    with pytest.raises(
+        lowerpy.InvalidInput, match="no signature 'third'; it has 'first', 'second'"
+    ):
         lowerpy.compile(model, tmp_path, signature="third")
 
 
@@ -94,6 +110,8 @@ def test_one_signature_is_compiled(tmp_path):
     ],
 )
 def test_the_command(tmp_path, options, status, message):
-    done = CliRunner().invoke(main, ["compile", str(MODELS / "cnn.onnx"), str(tmp_path), *options.split()])
+    done = CliRunner().invoke(
+        main, ["compile", str(MODELS / "cnn.onnx"), str(tmp_path), *options.split()]
+    )
     assert (done.exit_code, (tmp_path / "CMakeLists.txt").exists()) == (status, status == 0)
     assert message in done.output

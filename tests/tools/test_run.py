@@ -56,10 +56,16 @@ def test_python_lists_take_the_inputs_type():
     assert lowerpy.run(MODELS / "attention.onnx", [[[4, 5, 6]]])["features"].shape == (1, 3, 16)
 
 
-@pytest.mark.parametrize(("name", "runtime"), [("cnn.tflite", "litert"), ("cnn.onnx", "onnxruntime")])
+@pytest.mark.parametrize(
+    ("name", "runtime"), [("cnn.tflite", "litert"), ("cnn.onnx", "onnxruntime")]
+)
 def test_inner_tensors_are_given_by_name(name, runtime):
-    wanted = [node.output.name for node in lowerpy.load(MODELS / name).main.nodes if node.output.name][:2]
-    own, theirs = (lowerpy.run(MODELS / name, tensors=wanted, runtime=each) for each in ("numpy", runtime))
+    wanted = [
+        node.output.name for node in lowerpy.load(MODELS / name).main.nodes if node.output.name
+    ][:2]
+    own, theirs = (
+        lowerpy.run(MODELS / name, tensors=wanted, runtime=each) for each in ("numpy", runtime)
+    )
     assert list(own) == list(theirs) == ["probabilities", *wanted]
     assert_close(own.values(), theirs.values())
 
@@ -67,14 +73,23 @@ def test_inner_tensors_are_given_by_name(name, runtime):
 def test_outputs_of_one_name_are_all_given():
     x = f32(1)
     model = Model(Graph([x], [x + 1, x + 2, x + 3], output_names=["y", "y", ""]))
-    assert {name: y.item() for name, y in lowerpy.run(model, [[0]]).items()} == {"y": 1, "y_1": 2, "output_2": 3}
+    assert {name: y.item() for name, y in lowerpy.run(model, [[0]]).items()} == {
+        "y": 1,
+        "y_1": 2,
+        "output_2": 3,
+    }
 
 
 @pytest.mark.parametrize("runtime", ["numpy", "litert"])
 def test_a_signature_picks_the_graph(runtime):
     a, b = f32(1), f32(1)
-    model = Model(Graph([a], [a + 1], output_names=["y"]), Graph([b], [b * 2, b * 3], output_names=["z", "a"]))
-    model.signatures = [Signature("add", 0, {"x": 0}, {"y": 0}), Signature("scale", 1, {"x": 0}, {"z": 0, "a": 1})]
+    model = Model(
+        Graph([a], [a + 1], output_names=["y"]), Graph([b], [b * 2, b * 3], output_names=["z", "a"])
+    )
+    model.signatures = [
+        Signature("add", 0, {"x": 0}, {"y": 0}),
+        Signature("scale", 1, {"x": 0}, {"z": 0, "a": 1}),
+    ]
     found = lowerpy.run(model, {"x": [5]}, signature="scale", runtime=runtime)
     assert {name: y.item() for name, y in found.items()} == {"z": 10, "a": 15}
     with pytest.raises(InvalidInput, match="no signature 'other'; it has 'add', 'scale'"):
@@ -84,7 +99,8 @@ def test_a_signature_picks_the_graph(runtime):
 def test_state_carries_on_only_when_asked_to():
     x = f32(1, 1)
     model = model_of(
-        [x], [ops.SVDF(1)(x, constant([[1]], x.dtype), constant([[1, 1]], x.dtype), None, state(1, 2))]
+        [x],
+        [ops.SVDF(1)(x, constant([[1]], x.dtype), constant([[1, 1]], x.dtype), None, state(1, 2))],
     )
     for kept, expected in ((None, [1, 1]), ({}, [1, 2])):
         assert [lowerpy.run(model, [[[1]]], state=kept)["y0"].item() for _ in range(2)] == expected
@@ -92,7 +108,9 @@ def test_state_carries_on_only_when_asked_to():
 
 def made_up(inputs, outputs):
     """The inputs that `run` makes up."""
-    return list(lowerpy.run(model_of(inputs, outputs), tensors=[x.name for x in inputs]).values())[len(outputs) :]
+    return list(lowerpy.run(model_of(inputs, outputs), tensors=[x.name for x in inputs]).values())[
+        len(outputs) :
+    ]
 
 
 def test_made_up_indices_cover_the_smallest_table():
@@ -125,7 +143,10 @@ def test_a_crash_is_an_error_and_the_next_call_works(tmp_path):
     (tmp_path / "bad.circle").write_bytes(b"\xff" * 64)
     with pytest.raises(LowerpyError, match=r"onert (crashed|failed)"):
         runtimes.call("onert", tmp_path / "bad.circle", [(None, [IMAGE])])
-    assert lowerpy.run(MODELS / "cnn.tflite", [IMAGE], runtime="onert")["probabilities"].shape == (1, 10)
+    assert lowerpy.run(MODELS / "cnn.tflite", [IMAGE], runtime="onert")["probabilities"].shape == (
+        1,
+        10,
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs fork")
@@ -157,28 +178,42 @@ def test_the_command_reads_and_writes_arrays(tmp_path):
     for given in (f"image={tmp_path}/x.npy", tmp_path / "all.npz"):
         done = command(MODELS / "cnn.tflite", "-i", given, "-o", tmp_path / "y.npz")
         assert done.output.startswith("probabilities: float32[1, 10]")
-        assert_close(np.load(tmp_path / "y.npz").values(), lowerpy.run(MODELS / "cnn.tflite", [IMAGE]).values())
+        assert_close(
+            np.load(tmp_path / "y.npz").values(),
+            lowerpy.run(MODELS / "cnn.tflite", [IMAGE]).values(),
+        )
 
 
 def test_the_command_is_seeded():
-    first, again, other = (command(MODELS / "attention.onnx", "--seed", seed).output for seed in (1, 1, 2))
+    first, again, other = (
+        command(MODELS / "attention.onnx", "--seed", seed).output for seed in (1, 1, 2)
+    )
     assert first == again != other
     assert "[1, 5, 16]" in command(MODELS / "attention.onnx", "--input-shape", "tokens=1,5").output
 
 
-@pytest.mark.parametrize(("name", "message"), [("none.npy", "cannot read"), ("README.md", "not a file of NumPy")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("none.npy", "cannot read"), ("README.md", "not a file of NumPy")]
+)
 def test_the_command_explains_a_bad_file(name, message):
     done = command(MODELS / "cnn.tflite", "-i", f"image={MODELS / name}")
     assert (done.exit_code, message in done.output) == (1, True)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs RLIMIT_AS")
-@pytest.mark.parametrize("words", [["run"], ["run", "--runtime", "litert"], ["verify", "vast.tflite"]])
-@pytest.mark.parametrize("shapes", [[(2**20, 1), (1, 2**20)], [(2**20, 2**20), ()]], ids=["result", "input"])
+@pytest.mark.parametrize(
+    "words", [["run"], ["run", "--runtime", "litert"], ["verify", "vast.tflite"]]
+)
+@pytest.mark.parametrize(
+    "shapes", [[(2**20, 1), (1, 2**20)], [(2**20, 2**20), ()]], ids=["result", "input"]
+)
 def test_a_tiny_file_cannot_ask_for_terabytes(tmp_path, words, shapes):
     a, b = (f32(*shape) for shape in shapes)
     lowerpy.save(model_of([a, b], [a + b]), tmp_path / "vast.tflite")
-    capped = "import resource as r, lowerpy.cli; r.setrlimit(r.RLIMIT_AS, (2**30, 2**30)); lowerpy.cli.main()"
+    capped = (
+        "import resource as r, lowerpy.cli; r.setrlimit(r.RLIMIT_AS, (2**30, 2**30)); "
+        "lowerpy.cli.main()"
+    )
     arguments = [sys.executable, "-c", capped, *words, "vast.tflite"]
     done = subprocess.run(
         arguments, cwd=tmp_path, capture_output=True, text=True, env={"OPENBLAS_NUM_THREADS": "1"}

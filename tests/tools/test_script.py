@@ -35,7 +35,9 @@ def test_a_rule_that_breaks_a_shape_is_named():
         lowerpy.apply(model_of([x], [ops.Tanh()(x)]), flatten)
 
 
-@pytest.mark.parametrize(("step", "message"), [("no-such-pass", "no pass named"), (print, "marked with @rule")])
+@pytest.mark.parametrize(
+    ("step", "message"), [("no-such-pass", "no pass named"), (print, "marked with @rule")]
+)
 def test_a_bad_step_is_refused(step, message):
     with pytest.raises(lowerpy.InvalidInput, match=message):
         lowerpy.apply(loop_model(), step)
@@ -51,4 +53,6 @@ def test_a_rule_mends_an_onnx_operator_that_is_not_supported(tmp_path):
         lowerpy.save(model, tmp_path / "odd.tflite")
     lowerpy.apply(model, amplify)
     lowerpy.save(model, tmp_path / "odd.tflite")
-    assert interpret(lowerpy.load(tmp_path / "odd.tflite"), [floats([-1, 0, 1, 2])])[0].tolist() == [[0, 0, 3, 6]]
+    assert interpret(lowerpy.load(tmp_path / "odd.tflite"), [floats([-1, 0, 1, 2])])[
+        0
+    ].tolist() == [[0, 0, 3, 6]]

@@ -1,21 +1,25 @@
-"""Control flow and state. A subgraph's steps are written out in place, so they share the one arena."""
-
-from typing import Any
+"""Control flow and state. A subgraph's steps are written out in place, so they share
+the one arena.
+"""
 
 from lowerpy.errors import Unsupported
 from lowerpy.exporters.cpp.generator import Generator, Lowering
 from lowerpy.exporters.native import loops
 from lowerpy.exporters.native.memory import View
-from lowerpy.ir import DType, ops
+from lowerpy.ir import DType, Node, ops
 
 
 def _store(generator: Generator, place: View, x: View) -> None:
     if x.shape != place.shape:
-        raise Unsupported(f"a tensor changes its shape from {list(place.shape)} to {list(x.shape)} in a run")
+        raise Unsupported(
+            f"a tensor changes its shape from {list(place.shape)} to {list(x.shape)} in a run"
+        )
     loops.assign(generator, place, x)
 
 
-def branch(generator: Generator, node: Any, condition: View, *arguments: View) -> list[View]:
+def branch(
+    generator: Generator, node: Node[ops.If], condition: View, *arguments: View
+) -> list[View]:
     results = [generator.like(y) for y in node.outputs]
     for head, graph in zip((f"if ({condition}[0])", "else"), node.op.graphs):
         with generator.block(head):
@@ -24,7 +28,7 @@ def branch(generator: Generator, node: Any, condition: View, *arguments: View) -
     return results
 
 
-def loop(generator: Generator, node: Any, *initial: View) -> list[View]:
+def loop(generator: Generator, node: Node[ops.While], *initial: View) -> list[View]:
     body = node.op.body
     changing = [at for at, (x, y) in enumerate(zip(body.inputs, body.outputs)) if y is not x]
     variables = [loops.copy(generator, x) if at in changing else x for at, x in enumerate(initial)]
@@ -42,11 +46,11 @@ def loop(generator: Generator, node: Any, *initial: View) -> list[View]:
     return variables
 
 
-def call(generator: Generator, node: Any, *arguments: View) -> list[View]:
+def call(generator: Generator, node: Node[ops.Call], *arguments: View) -> list[View]:
     return generator.lower(node.op.body, arguments)
 
 
-def call_once(generator: Generator, node: Any) -> list[View]:
+def call_once(generator: Generator, node: Node[ops.CallOnce]) -> list[View]:
     done = generator.state(node.op.body, DType.BOOL, ())
     with generator.block(f"if (!{done}[0])"):
         generator.lower(node.op.body, [])
@@ -54,16 +58,22 @@ def call_once(generator: Generator, node: Any) -> list[View]:
     return []
 
 
-def handle(generator: Generator, node: Any) -> View:
-    """A handle is an empty buffer that stands for its variable, so it can be passed to subgraphs."""
+def handle(generator: Generator, node: Node[ops.VariableHandle]) -> View:
+    """A handle is an empty buffer that stands for its variable, so it can be
+    passed to subgraphs.
+    """
     return generator.state(node.op, DType.BOOL, ())
 
 
-def read_variable(generator: Generator, node: Any, handle: View) -> View:
-    return loops.copy(generator, _variable(generator, handle, node.output.dtype, node.output.static_shape))
+def read_variable(generator: Generator, node: Node[ops.ReadVariable], handle: View) -> View:
+    return loops.copy(
+        generator, _variable(generator, handle, node.output.dtype, node.output.static_shape)
+    )
 
 
-def assign_variable(generator: Generator, node: Any, handle: View, x: View) -> list[View]:
+def assign_variable(
+    generator: Generator, node: Node[ops.AssignVariable], handle: View, x: View
+) -> list[View]:
     loops.assign(generator, _variable(generator, handle, x.dtype, x.shape), x)
     return []
 

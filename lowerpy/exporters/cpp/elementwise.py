@@ -63,7 +63,9 @@ def takes(node: Node) -> bool:
 
 
 def groups(graph: Graph) -> list[list[Node]]:
-    """The nodes in order: each alone, or among elementwise nodes of which only the last has its result kept."""
+    """The nodes in order: each alone, or among elementwise nodes of which only the last has its
+    result kept.
+    """
     consumers, outputs = graph.consumers(), set(graph.outputs)
     last_of: dict[Node, Node] = {}
     members: dict[Node, list[Node]] = {}
@@ -74,7 +76,11 @@ def groups(graph: Graph) -> list[list[Node]]:
             ends = {last_of[consumer] for consumer in consumers.get(node.output, ())}
             end = ends.pop() if len(ends) == 1 else node
             # A result that is broadcast would be computed many times over.
-            if takes(end) and end.output.shape == node.output.shape and len(reads.get(end, ())) < MAX_OPERANDS:
+            if (
+                takes(end)
+                and end.output.shape == node.output.shape
+                and len(reads.get(end, ())) < MAX_OPERANDS
+            ):
                 last = end
         last_of[node] = last
         members.setdefault(last, []).append(node)
@@ -129,4 +135,7 @@ def _formula(node: Node) -> str:
 
 def _zero_and_scale(value: Value) -> list[str]:
     assert value.quant
-    return [literal(numbers.item(), DType.FLOAT32) for numbers in (value.quant.zero_point, value.quant.scale)]
+    return [
+        literal(numbers.item(), DType.FLOAT32)
+        for numbers in (value.quant.zero_point, value.quant.scale)
+    ]

@@ -12,8 +12,9 @@ from lowerpy.exporters.native.program import Program
 from lowerpy.ir import DType, Graph, Model, Node, Value
 from lowerpy.passes.rules import Rule, rewrite
 
-# The op classes, and a function from the generator, the node and a view of each operand to a view, or a
-# list of them, of the results. It returns None to leave the node to the next function that takes it.
+# The op classes, and a function from the generator, the node and a view of each operand to a view,
+# or a list of them, of the results. It returns None to leave the node to the next function that
+# takes it.
 Lowering = tuple[Any, Callable[..., View | list[View] | None]]
 
 
@@ -25,7 +26,10 @@ class Backend(NamedTuple):
     kernels: Sequence[Path]
 
     def write(self, model: Model, destination: Path) -> folder.Sizes:
-        """Write the project for the main graph of a model that fits the back end's target. It is changed."""
+        """Write the project for the main graph of a model that fits the back end's target.
+
+        It is changed.
+        """
         for graph in model.all_graphs():
             rewrite(graph, self.rules)
         main, generator = model.main, Generator(self.lowerings)
@@ -58,8 +62,12 @@ class Generator(Program):
             with within(node):
                 views.update(zip(node.outputs, self._lower_group(group, read), strict=True))
             if len(self.steps) > start:
-                name = node.origin.name if node.origin else "".join(y.name for y in node.outputs[:1])
-                self.remarks[start] = f"{name}: {' '.join(member.op.name for member in group)}".lstrip(": ")
+                name = (
+                    node.origin.name if node.origin else "".join(y.name for y in node.outputs[:1])
+                )
+                self.remarks[start] = (
+                    f"{name}: {' '.join(member.op.name for member in group)}".lstrip(": ")
+                )
         return [read(y) for y in graph.outputs]
 
     def _lower_group(self, group: Sequence[Node], read: Callable[[Value], View]) -> list[View]:

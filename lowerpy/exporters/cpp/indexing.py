@@ -1,7 +1,6 @@
 """Ops that pick or place elements by index."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from lowerpy.exporters.native.program import Program
 from lowerpy.ir import DType, Node, ops
 
 
-def gather(program: Program, node: Any, x: View, indices: View) -> View:
+def gather(program: Program, node: Node[ops.TensorGather], x: View, indices: View) -> View:
     x, indices, y = dense(program, x), dense(program, indices), program.like(node.output)
     if not (shared := node.op.batch_dims):
         program.call("indexing.h", "gather", x.along(node.op.axis), indices.size, x, indices, y)
@@ -21,28 +20,46 @@ def gather(program: Program, node: Any, x: View, indices: View) -> View:
     count = math.prod(x.shape[:shared])
     with program.repeat(count, y) as batch:
         x, indices, part = (
-            loops.reshape(program, view, (count, *view.shape[shared:])).at([batch]) for view in (x, indices, y)
+            loops.reshape(program, view, (count, *view.shape[shared:])).at([batch])
+            for view in (x, indices, y)
         )
-        program.call("indexing.h", "gather", x.along(node.op.axis - shared), indices.size, x, indices, part)
+        program.call(
+            "indexing.h", "gather", x.along(node.op.axis - shared), indices.size, x, indices, part
+        )
     return y
 
 
 def _addressing(indexed: View, indices: View) -> tuple[str, int, int]:
-    """The sizes that the coordinates run over, the elements at each place, and the number of places."""
+    """The sizes that the coordinates run over, the elements at each place, and the number of
+    places.
+    """
     depth = indices.shape[-1]
-    return braces(indexed.shape[:depth]), math.prod(indexed.shape[depth:]), math.prod(indices.shape[:-1])
+    return (
+        braces(indexed.shape[:depth]),
+        math.prod(indexed.shape[depth:]),
+        math.prod(indices.shape[:-1]),
+    )
 
 
 def gather_nd(program: Program, node: Node, x: View, indices: View) -> View:
     y = program.like(node.output)
     program.call(
-        "indexing.h", "gather_nd", *_addressing(x, indices), dense(program, x), dense(program, indices), y
+        "indexing.h",
+        "gather_nd",
+        *_addressing(x, indices),
+        dense(program, x),
+        dense(program, indices),
+        y,
     )
     return y
 
 
 def scatter_nd(program: Program, node: Node, indices: View, updates: View, shape: View) -> View:
-    indices, updates, y = dense(program, indices), dense(program, updates), program.like(node.output)
+    indices, updates, y = (
+        dense(program, indices),
+        dense(program, updates),
+        program.like(node.output),
+    )
     program.call("scalar.h", "std::fill_n", y, y.size, literal(0, y.dtype))
     program.call("indexing.h", "scatter_nd", *_addressing(y, indices), updates, indices, y)
     return y
@@ -63,16 +80,20 @@ def slice_at(program: Program, node: Node, x: View, begin: View, size: View) -> 
     if node.inputs[1].is_known:
         return None
     program.headers.add("indexing.h")
-    return loops.copy(program, _box(x, node.output.static_shape, begin, "checked({at}, {most} + 1)"))
+    return loops.copy(
+        program, _box(x, node.output.static_shape, begin, "checked({at}, {most} + 1)")
+    )
 
 
 def update_slice(program: Program, node: Node, x: View, update: View, start: View) -> View:
     y = loops.copy(program, x)
-    loops.assign(program, _box(y, update.shape, start, "std::clamp<Index>({at}, 0, {most})"), update)
+    loops.assign(
+        program, _box(y, update.shape, start, "std::clamp<Index>({at}, 0, {most})"), update
+    )
     return y
 
 
-def resize_bilinear(program: Program, node: Any, x: View, size: View) -> View:
+def resize_bilinear(program: Program, node: Node[ops.ResizeBilinear], x: View, size: View) -> View:
     def samples(old: int, new: int) -> str:
         at = np.clip(node.op.positions(old, new) - 0.5 * node.op.half_pixel_centers, 0, old - 1)
         return braces([old, new, program.constant(at)])
@@ -90,7 +111,9 @@ def top_k(program: Program, node: Node, x: View, k: View) -> list[View]:
     return results
 
 
-def suppress(program: Program, node: Node, boxes: View, scores: View, limit: View, *bounds: View) -> list[View]:
+def suppress(
+    program: Program, node: Node, boxes: View, scores: View, limit: View, *bounds: View
+) -> list[View]:
     results, order = [program.like(y) for y in node.outputs], program.new(DType.INT32, scores.shape)
     operands = dense(program, boxes), dense(program, scores), *bounds
     program.call("ranking.h", "suppress", scores.size, results[0].size, *operands, order, *results)

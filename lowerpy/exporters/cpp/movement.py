@@ -1,4 +1,7 @@
-"""Ops that only move elements, to places that are known before a run. Most cost nothing: they are views."""
+"""Ops that only move elements, to places that are known before a run.
+
+Most cost nothing: they are views.
+"""
 
 import itertools
 from typing import Any
@@ -26,7 +29,9 @@ def _evaluated(node: Node, first: Array) -> list[Any] | None:
 
 def view(program: Program, node: Node, x: View, *others: View) -> list[View] | None:
     results = _evaluated(node, x.cells)
-    if results and all(cells.base is x.buffer.cells or np.may_share_memory(cells, x.cells) for cells in results):
+    if results and all(
+        cells.base is x.buffer.cells or np.may_share_memory(cells, x.cells) for cells in results
+    ):
         return [x.viewing(cells) for cells in results]
     return None
 
@@ -39,8 +44,12 @@ def rearrange(program: Program, node: Node, x: View, *others: View) -> list[View
     for y, sources in zip(outputs, map(np.ravel, results)):
         breaks = np.flatnonzero(np.diff(sources, prepend=-2) != 1)
         run = int(np.gcd.reduce(np.concatenate([breaks, sources[breaks], [x.size, y.size]])))
-        table = program.constant((sources[::run] // run).astype(np.int32 if x.size < 2**31 else np.int64))
-        program.call("indexing.h", "gather", f"{{1, {x.size // run}, {run}}}", table.size, x, table, y)
+        table = program.constant(
+            (sources[::run] // run).astype(np.int32 if x.size < 2**31 else np.int64)
+        )
+        program.call(
+            "indexing.h", "gather", f"{{1, {x.size // run}, {run}}}", table.size, x, table, y
+        )
     return outputs
 
 
@@ -64,7 +73,9 @@ def join(program: Program, node: Node, *parts: View) -> View:
     axis, y = node.op.attributes["axis"], program.like(node.output)
     if isinstance(node.op, ops.TensorStack):
         parts = tuple(part.viewing(np.expand_dims(part.cells, axis)) for part in parts)
-    for part, start in zip(parts, itertools.accumulate((part.shape[axis] for part in parts), initial=0)):
+    for part, start in zip(
+        parts, itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    ):
         loops.assign(program, y.part(axis, start, part.shape[axis]), part)
     return y
 
@@ -73,7 +84,9 @@ def pad(program: Program, node: Node, x: View, paddings: View, value: View | Non
     y = inside = program.like(node.output)
     for axis, before in enumerate(node.inputs[1].ints()[::2]):
         inside = inside.part(axis, before, x.shape[axis])
-    program.call("scalar.h", "std::fill_n", y, y.size, f"{value}[0]" if value else literal(0, y.dtype))
+    program.call(
+        "scalar.h", "std::fill_n", y, y.size, f"{value}[0]" if value else literal(0, y.dtype)
+    )
     loops.assign(program, inside, x)
     return y
 

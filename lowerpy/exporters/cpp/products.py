@@ -34,9 +34,13 @@ class ProductWithResidual(Op):
 def add_residual_in_product(add: ops.EltwiseAdd, y: Value, residual: Value) -> Value | None:
     """conv(x, w, b) + r  ->  one kernel, which can write over r."""
     match y.node:
-        case Node(ops.Conv2D(activation=None) | ops.FullyConnected(activation=None) as op, operands):
+        case Node(
+            ops.Conv2D(activation=None) | ops.FullyConnected(activation=None) as op, operands
+        ):
             if y.uses == 1 and y.type == residual.type and add.activation is not Activation.TANH:
-                return ProductWithResidual(op.replace(activation=add.activation))(residual, *operands)
+                return ProductWithResidual(op.replace(activation=add.activation))(
+                    residual, *operands
+                )
     return None
 
 
@@ -53,7 +57,9 @@ def window(op: ops.Windowed, x: View, taps: tuple[int, ...], y: View) -> str:
 
 
 def _panels(program: Program, matrix: View) -> View:
-    """A matrix [depth, outputs] as the product kernel reads it: laid out now if it is a constant."""
+    """A matrix [depth, outputs] as the product kernel reads it: laid out now if it
+    is a constant.
+    """
     depth, outputs = matrix.shape
     shape = (-(-outputs // PANEL), depth, PANEL)
     if (data := matrix.data) is not None:
@@ -71,21 +77,23 @@ def _rows(program: Program, x: View, width: int) -> View:
     return rows if width == 1 or rows.strides[1] == 1 else loops.copy(program, rows)
 
 
-def linear(program: Program, node: Any, *operands: Any) -> View:
+def linear(program: Program, node: Node[ops.Linear], *operands: Any) -> View:
     op, residual = node.op, None
     if isinstance(op, ProductWithResidual):
         op, residual, operands = op.product, dense(program, operands[0]), operands[1:]
     (x, w, bias), y = operands, program.like(node.output)
     inputs, outputs, taps = w.shape[-1], w.shape[0], w.shape[1:-1]
-    is_conv = isinstance(op, ops.Conv2D)
-    groups = x.shape[-1] // inputs if is_conv else 1
-    slides = is_conv and (max(*taps, *op.stride) > 1 or x.shape[:-1] != y.shape[:-1])
+    groups = x.shape[-1] // inputs if isinstance(op, ops.Conv2D) else 1
     kernel: list[object] = ["multiply", y.size // outputs]
-    if slides:
+    if isinstance(op, ops.Conv2D) and (max(*taps, *op.stride) > 1 or x.shape[:-1] != y.shape[:-1]):
         kernel = ["convolve", window(op, x, taps, y), program.zeros(taps[1] * inputs)]
     x = _rows(program, x, groups * inputs)
     w, bias = loops.reshape(program, w, (outputs, w.size // outputs)), bias and dense(program, bias)
-    if residual and groups == 1 and all(view.buffer is not residual.buffer for view in (x, w, bias) if view):
+    if (
+        residual
+        and groups == 1
+        and all(view.buffer is not residual.buffer for view in (x, w, bias) if view)
+    ):
         program.allow_overwriting(y, [residual])
     width = outputs // groups
     for group in range(groups):
@@ -100,7 +108,7 @@ def linear(program: Program, node: Any, *operands: Any) -> View:
     return y
 
 
-def matmul(program: Program, node: Any, a: View, b: View) -> View:
+def matmul(program: Program, node: Node[ops.MatMul], a: View, b: View) -> View:
     y = program.like(node.output)
     a = a.viewing(a.cells.mT) if node.op.transpose_a else a
     b = b.viewing(b.cells.mT) if node.op.transpose_b else b
@@ -110,32 +118,55 @@ def matmul(program: Program, node: Any, a: View, b: View) -> View:
     elif depth > 1 and a.strides[-1] != 1:
         a = loops.copy(program, a)
     with ExitStack() as nest:
-        counters = [nest.enter_context(program.repeat(count, y)) if count > 1 else "0" for count in batch]
+        counters = [
+            nest.enter_context(program.repeat(count, y)) if count > 1 else "0" for count in batch
+        ]
 
         def matrix(view: View) -> View:
             return view.broadcast(batch + view.shape[-2:]).at(counters)
 
         a, part = matrix(a), matrix(y) if batch else y
-        product = [depth, width, a.strides[0], width, a, _panels(program, matrix(b)), None, None, part, "{}"]
+        product = [
+            depth,
+            width,
+            a.strides[0],
+            width,
+            a,
+            _panels(program, matrix(b)),
+            None,
+            None,
+            part,
+            "{}",
+        ]
         program.call("product.h", "multiply", part.size // width, braces(product))
     return y
 
 
-def depthwise(program: Program, node: Any, x: View, w: View, bias: View | None) -> View:
+def depthwise(
+    program: Program, node: Node[ops.DepthwiseConv2D], x: View, w: View, bias: View | None
+) -> View:
     y = program.like(node.output)
     if x.shape[-1] != y.shape[-1]:
         repeated = x.viewing(x.cells[..., None]).broadcast((*x.shape, y.shape[-1] // x.shape[-1]))
         x = loops.reshape(program, repeated, (*x.shape[:-1], y.shape[-1]))
     geometry = window(node.op, x, w.shape[1:3], y), y.shape[-1], clamp(node.op)
-    program.call("channelwise.h", "depthwise", *geometry, *(v and dense(program, v) for v in (x, w, bias)), y)
+    program.call(
+        "channelwise.h", "depthwise", *geometry, *(v and dense(program, v) for v in (x, w, bias)), y
+    )
     return y
 
 
-def pool(program: Program, node: Any, x: View) -> View:
+def pool(program: Program, node: Node[ops.Pool2D], x: View) -> View:
     op, y = node.op, program.like(node.output)
     kernel = "max_pool" if isinstance(op, ops.MaxPool2D) else "average_pool"
     program.call(
-        "channelwise.h", kernel, window(op, x, op.window, y), y.shape[-1], clamp(op), dense(program, x), y
+        "channelwise.h",
+        kernel,
+        window(op, x, op.window, y),
+        y.shape[-1],
+        clamp(op),
+        dense(program, x),
+        y,
     )
     return y
 

@@ -1,4 +1,6 @@
-"""Recurrent layers. One step of each is spelled in other ops, and its results are stored as the state."""
+"""Recurrent layers. One step of each is spelled in other ops, and its results are stored as the
+state.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,10 +8,12 @@ from typing import Any
 from lowerpy.exporters.cpp.generator import Generator, Lowering
 from lowerpy.exporters.native import loops
 from lowerpy.exporters.native.memory import View
-from lowerpy.ir import Activation, Graph, TensorType, Value, build, ops
+from lowerpy.ir import Activation, Graph, Node, TensorType, Value, build, ops
 
 
-def _inline(generator: Generator, step: Callable[..., list[Value]], views: Sequence[View | None]) -> list[View]:
+def _inline(
+    generator: Generator, step: Callable[..., list[Value]], views: Sequence[View | None]
+) -> list[View]:
     values = [view and Value(TensorType(view.dtype, view.shape)) for view in views]
     graph = Graph(filter(None, values), step(*values))
     return generator.lower(graph, [view for view in views if view])
@@ -26,7 +30,13 @@ def _clip(x: Value, limit: float) -> Value:
 
 
 def _lstm_step(op: ops.SequenceLSTM, x: Value, *rest: Any) -> list[Value]:
-    weights, recurrent, biases, projection, (h, c) = rest[0:4], rest[4:8], rest[11:15], rest[15:17], rest[17:19]
+    weights, recurrent, biases, projection, (h, c) = (
+        rest[0:4],
+        rest[4:8],
+        rest[11:15],
+        rest[15:17],
+        rest[17:19],
+    )
     peepholes: Any = (*rest[8:10], None, rest[10])
     scales: Any = rest[19:] or [None] * 4
     product = ops.FullyConnected()
@@ -44,19 +54,27 @@ def _lstm_step(op: ops.SequenceLSTM, x: Value, *rest: Any) -> list[Value]:
     return [_clip(product(y, *projection), op.projection_clip) if projection[0] else y, c]
 
 
-def lstm(generator: Generator, node: Any, x: View, *operands: Any) -> View:
+def lstm(generator: Generator, node: Node[ops.SequenceLSTM], x: View, *operands: Any) -> View:
     y, rest = generator.like(node.output), list(operands)
-    steps, results = (view if node.op.time_major else view.viewing(view.cells.swapaxes(0, 1)) for view in (x, y))
-    h, c = rest[17:19] = [loops.reshape(generator, state, (steps.shape[1], -1)) for state in rest[17:19]]
+    steps, results = (
+        view if node.op.time_major else view.viewing(view.cells.swapaxes(0, 1)) for view in (x, y)
+    )
+    h, c = rest[17:19] = [
+        loops.reshape(generator, state, (steps.shape[1], -1)) for state in rest[17:19]
+    ]
     with generator.repeat(steps.shape[0], y) as step:
-        new_h, new_c = _inline(generator, lambda *values: _lstm_step(node.op, *values), [steps.at([step]), *rest])
+        new_h, new_c = _inline(
+            generator, lambda *values: _lstm_step(node.op, *values), [steps.at([step]), *rest]
+        )
         for place, value in (h, new_h), (c, new_c), (results.at([step]), new_h):
             loops.assign(generator, place, value)
     return y
 
 
-def svdf(generator: Generator, node: Any, *operands: Any) -> View:
-    def step(x: Value, feature: Value, time: Value, bias: Value | None, state: Value) -> list[Value]:
+def svdf(generator: Generator, node: Node[ops.SVDF], *operands: Any) -> View:
+    def step(
+        x: Value, feature: Value, time: Value, bias: Value | None, state: Value
+    ) -> list[Value]:
         past = build.slice_axis(build.reshape(state, [x.shape[0], *time.shape]), 2, 1)
         memory = build.concat([past, build.unsqueeze(ops.FullyConnected()(x, feature), [2])], 2)
         terms = build.reshape(memory * time, [*node.output.shape, -1])

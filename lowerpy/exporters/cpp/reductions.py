@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from typing import Any
 
 from lowerpy.exporters.cpp.generator import Lowering
 from lowerpy.exporters.native import loops
 from lowerpy.exporters.native.loops import dense
 from lowerpy.exporters.native.memory import View, literal
 from lowerpy.exporters.native.program import Program
-from lowerpy.ir import DType, ops
+from lowerpy.ir import DType, Node, ops
 from lowerpy.ir.ops import ReduceFunc
 
 _COMBINERS = {
@@ -28,7 +27,7 @@ def _identity(combiner: str, dtype: DType) -> str:
     return literal({"Sum": 0, "Prod": 1, "Max": low, "Min": high}[combiner], dtype)
 
 
-def reduce(program: Program, node: Any, x: View) -> View:
+def reduce(program: Program, node: Node[ops.TensorReduce], x: View) -> View:
     combiner, is_mean = _COMBINERS[node.op.func], node.op.func is ReduceFunc.MEAN
     count = math.prod(x.shape[axis] for axis in node.op.axes)
     if is_mean and x.dtype.is_integer:
@@ -48,31 +47,52 @@ def reduce(program: Program, node: Any, x: View) -> View:
     return mean
 
 
-def arg_reduce(program: Program, node: Any, x: View) -> View:
-    better, y = "std::greater<>" if node.op.func is ReduceFunc.MAX else "std::less<>", program.like(node.output)
+def arg_reduce(program: Program, node: Node[ops.TensorArgReduce], x: View) -> View:
+    better, y = (
+        "std::greater<>" if node.op.func is ReduceFunc.MAX else "std::less<>",
+        program.like(node.output),
+    )
     program.call("reduce.h", f"arg_reduce<{better}>", x.along(node.op.axis), dense(program, x), y)
     return y
 
 
-def cumulative_sum(program: Program, node: Any, x: View) -> View:
+def cumulative_sum(program: Program, node: Node[ops.TensorCumSum], x: View) -> View:
     op, y = node.op, program.like(node.output)
-    program.call("reduce.h", "cumulative_sum", x.along(op.axis), op.exclusive, op.reverse, dense(program, x), y)
+    program.call(
+        "reduce.h",
+        "cumulative_sum",
+        x.along(op.axis),
+        op.exclusive,
+        op.reverse,
+        dense(program, x),
+        y,
+    )
     return y
 
 
 def _rescale_rows(program: Program, kernel: str, x: View, axis: int, setting: float) -> View:
     x, y = dense(program, x), program.new(x.dtype, x.shape)
     program.allow_overwriting(y, [x])
-    program.call("normalize.h", kernel, math.prod(x.shape[:axis]), math.prod(x.shape[axis:]), float(setting), x, y)
+    program.call(
+        "normalize.h",
+        kernel,
+        math.prod(x.shape[:axis]),
+        math.prod(x.shape[axis:]),
+        float(setting),
+        x,
+        y,
+    )
     return y
 
 
-def softmax(program: Program, node: Any, x: View) -> View:
+def softmax(program: Program, node: Node[ops.TensorSoftmax], x: View) -> View:
     return _rescale_rows(program, "softmax", x, node.op.axis, node.op.beta)
 
 
-def standardize(program: Program, node: Any, x: View) -> View:
-    return _rescale_rows(program, "standardize", x, len(x.shape) - len(node.op.axes), node.op.epsilon)
+def standardize(program: Program, node: Node[ops.Standardize], x: View) -> View:
+    return _rescale_rows(
+        program, "standardize", x, len(x.shape) - len(node.op.axes), node.op.epsilon
+    )
 
 
 LOWERINGS: list[Lowering] = [

@@ -1,5 +1,5 @@
 """The writer of circle and TFLite files."""
 
-from lowerpy.exporters.flatbuffer.model import write
+from lowerpy.exporters.flatbuffer.model import Contents, write
 
-__all__ = ["write"]
+__all__ = ["Contents", "write"]

@@ -1,4 +1,6 @@
-"""The weights, which follow the flatbuffer's tables and go from their views straight to the file."""
+"""The weights, which follow the flatbuffer's tables and go from their views
+straight to the file.
+"""
 
 import math
 import mmap
@@ -28,7 +30,9 @@ class Buffers:
         self.always_inside: set[int] = set()
 
     def add(self, array: Array, inside: bool = False) -> int:
-        """The buffer's index. `inside` is for readers that do not follow an offset past the flatbuffer."""
+        """The buffer's index. `inside` is for readers that do not follow an offset past the
+        flatbuffer.
+        """
         key: object
         if array.nbytes <= SMALL_BYTES:
             key = array.tobytes()
@@ -44,10 +48,14 @@ class Buffers:
         return self.indices[key]
 
     def write(self, file: BinaryIO, encode: Callable[[list[Table]], bytes]) -> None:
-        """Write the tables, which `encode` makes from the list of buffers, and then every buffer."""
+        """Write the tables, which `encode` makes from the list of buffers, and
+        then every buffer.
+        """
         # Each has room before it for its length, and ends on a boundary.
         indices = range(1, len(self.arrays) + 1)
-        spans = [0] + [ALIGNMENT + array.nbytes + -array.nbytes % ALIGNMENT for array in self.arrays]
+        spans = [0] + [
+            ALIGNMENT + array.nbytes + -array.nbytes % ALIGNMENT for array in self.arrays
+        ]
         inside = set(indices)
 
         def tables(size_of_tables: int) -> bytes:
@@ -57,7 +65,10 @@ class Buffers:
                 if index in inside:
                     entries[index] = {"data": Following(gap - 4)}
                 else:
-                    entries[index] = {"offset": size_of_tables + gap, "size": self.arrays[index - 1].nbytes}
+                    entries[index] = {
+                        "offset": size_of_tables + gap,
+                        "size": self.arrays[index - 1].nbytes,
+                    }
                 gap += spans[index]
             return encode(entries)
 

@@ -1,4 +1,6 @@
-"""Metadata. Some of it refers to tensors or operators by index, and holds only for the source's schedule."""
+"""Metadata. Some of it refers to tensors or operators by index, and holds only for the source's
+schedule.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,28 +27,41 @@ class Written(NamedTuple):
     @property
     def keeps_schedule(self) -> bool:
         """Whether the source's operators run in their order, on tensors of the same sizes."""
-        positions = [node.origin and node.origin.extra.get("position") for node in self.nodes]
+        positions = [node.stored and node.stored.position for node in self.nodes]
         resized = any(
             value.extra.get("planned_shape", ()) != tuple(table["shape"])
             for value, table in zip(self.values, self.tables)
             if "offset" in value.extra
         )
-        return positions == list(range(self.graph.extra.get("operators", -1))) and not resized
+        count = self.graph.stored.operators if self.graph.stored else 0
+        return positions == list(range(count)) and not resized
 
 
 def entries(model: Model, subgraphs: Sequence[Written]) -> list[tuple[str, Array]]:
-    """The model's metadata, as it is true of `subgraphs`. What has to go is told in `model.notes`."""
+    """The model's metadata, as it is true of `subgraphs`.
+
+    What has to go is told in `model.notes`.
+    """
     kept = []
     for name, content in model.metadata:
         raw = np.frombuffer(content, np.uint8)
         if name == MEMORY_PLAN or name in _BY_OPERATOR_INDEX:
-            in_place = all(written.graph.extra.get("index") == at for at, written in enumerate(subgraphs))
+            in_place = all(
+                written.graph.stored and written.graph.stored.position == at
+                for at, written in enumerate(subgraphs)
+            )
             if not (in_place and all(written.keeps_schedule for written in subgraphs)):
                 _check_plan_can_go(subgraphs)
-                model.notes.append(f"left out the metadata {name}, which described the source's operators")
+                model.notes.append(
+                    f"left out the metadata {name}, which described the source's operators"
+                )
                 continue
         if name == MEMORY_PLAN:
-            offsets = [value.extra.get("offset", UNPLANNED) for written in subgraphs for value in written.values]
+            offsets = [
+                value.extra.get("offset", UNPLANNED)
+                for written in subgraphs
+                for value in written.values
+            ]
             header = raw.view(np.int32)[: MEMORY_PLAN_HEADER - 1]
             raw = np.array([*header, len(offsets), *offsets], np.int32)
         kept.append((name, raw))

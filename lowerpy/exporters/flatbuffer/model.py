@@ -1,7 +1,7 @@
 """A whole file: subgraphs, operator codes, signatures, metadata, buffers and attached files."""
 
 import math
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,17 @@ from lowerpy.formats.rows import Operator, refers_to_subgraphs
 from lowerpy.formats.schema import MODEL_VERSIONS, Format, Table, schema_of
 from lowerpy.formats.versions import version_of
 from lowerpy.ir import DType, Graph, Model, Node, Signature, ops
-from lowerpy.ir.value import NO_EXTRA
 
 
-def write(model: Model, file: BinaryIO, format: Format) -> int:
-    """Write a model that fits its target, and return the number of operators written."""
+class Contents(NamedTuple):
+    """How many operators a file has, and the highest version of each builtin among them."""
+
+    operators: int
+    versions: dict[str, int]
+
+
+def write(model: Model, file: BinaryIO, format: Format) -> Contents:
+    """Write a model that fits its target."""
     writer = _Writer(model, format)
     subgraphs = [writer.subgraph(graph) for graph in writer.graphs]
     buffers = writer.buffers
@@ -31,7 +37,9 @@ def write(model: Model, file: BinaryIO, format: Format) -> int:
         "description": model.description or "lowerpy",
         "operator_codes": [writer.code_table(*code) for code in writer.codes],
         "subgraphs": subgraphs,
-        "signature_defs": [writer.signature(signature, subgraphs) for signature in model.signatures],
+        "signature_defs": [
+            writer.signature(signature, subgraphs) for signature in model.signatures
+        ],
         "metadata": [
             {"name": name, "buffer": buffers.add(raw, inside=True)}
             for name, raw in metadata.entries(model, writer.written)
@@ -49,7 +57,10 @@ def write(model: Model, file: BinaryIO, format: Format) -> int:
     buffers.write(file, tables)
     if model.attachment:
         attachment.append(bytes(model.attachment), file)
-    return sum(len(written.nodes) for written in writer.written)
+    versions: dict[str, int] = {}
+    for builtin, _, version in writer.codes:
+        versions[builtin] = max(version, versions.get(builtin, 1))
+    return Contents(sum(len(written.nodes) for written in writer.written), versions)
 
 
 # Large custom options are laid out as buffers are, under other names.
@@ -69,21 +80,31 @@ class _Writer:
         self.custom_options: list[tuple[Table, int]] = []
         # The source's order stays, since custom operators and applications call subgraphs by index.
         _, *others = model.all_graphs()
-        graphs = [model.main, *sorted(others, key=lambda graph: graph.extra.get("index", math.inf))]
+        graphs = [
+            model.main,
+            *sorted(others, key=lambda graph: graph.stored.position if graph.stored else math.inf),
+        ]
         self.graphs = {graph: index for index, graph in enumerate(graphs)}
         self.entries = set(model.graphs)
-        self.loop_bodies = {node.op.body for node in model.all_nodes() if isinstance(node.op, ops.While)}
+        self.loop_bodies = {
+            node.op.body for node in model.all_nodes() if isinstance(node.op, ops.While)
+        }
 
     def outputs_to_copy(self, graph: Graph) -> set[int]:
-        """The outputs that need a tensor of their own: for their name, or so that an operator writes them."""
+        """The outputs that need a tensor of their own: for their name, or so that an operator
+        writes them.
+        """
         positions, names = set(), {x: x.name for x in graph.inputs}
         for position, (y, name) in enumerate(zip(graph.outputs, graph.output_names)):
             if y.node and y not in names:
                 names[y] = name
                 continue
-            is_handed_on = graph in self.loop_bodies and graph.inputs[position : position + 1] == [y]
-            # Runtimes cope with what a file had before, and with an entry point that names a tensor twice.
-            is_safe = "index" in graph.extra or (graph in self.entries and not y.is_constant and name)
+            is_handed_on = graph in self.loop_bodies and graph.inputs[position : position + 1] == [
+                y
+            ]
+            # Runtimes cope with what a file had before, and with an entry point that names a tensor
+            # twice.
+            is_safe = graph.stored or (graph in self.entries and not y.is_constant and name)
             if not (is_handed_on or (is_safe and name == names.get(y, y.name))):
                 positions.add(position)
         return positions
@@ -103,12 +124,13 @@ class _Writer:
                 error.within(node)
                 raise
         table = {
-            "name": graph.name or ("main" if graph is self.model.main else f"subgraph_{self.graphs[graph]}"),
+            "name": graph.name
+            or ("main" if graph is self.model.main else f"subgraph_{self.graphs[graph]}"),
             "inputs": inputs,
             "outputs": [tensors.index(y) for y in outputs],
             "operators": operators,
             "tensors": tensors.named_tables(),
-            **graph.extra.get("fields", {}),
+            **(graph.stored.fields if graph.stored else {}),
         }
         if self.model.extra.get("plain_outputs"):
             ends = set(table["outputs"])
@@ -126,11 +148,13 @@ class _Writer:
         if builtin not in self.schema.enums["BuiltinOperator"]:
             raise Unsupported(f"{self.schema.format} has no operator {builtin}")
         custom = op.operator if isinstance(op, ops.Opaque) and op.custom else None
-        source = origin.extra if origin and origin.operator == (custom or builtin) else NO_EXTRA
-        is_unchanged = "form" in source and (isinstance(op, ops.Opaque) or source["form"] == form_of(node))
+        source = origin.stored if origin and origin.operator == (custom or builtin) else None
+        is_unchanged = source and (isinstance(op, ops.Opaque) or source.form == form_of(node))
         if name and not isinstance(op, ops.Opaque):
-            options |= source.get("options", {}) if is_unchanged else self.kernel_options(node, name)
-        version = source.get("version", 1)
+            options |= (
+                source.options if source and is_unchanged else self.kernel_options(node, name)
+            )
+        version = source.version if source else 1
         if not is_unchanged and node.outputs:
             version = max(version, version_of(builtin, inputs, node.outputs[0], options))
 
@@ -138,47 +162,70 @@ class _Writer:
             "opcode_index": self.codes.setdefault((builtin, custom, version), len(self.codes)),
             "inputs": [tensors.index(x) for x in inputs],
             "outputs": [tensors.index(y) for y in node.outputs],
-            **source.get("fields", {}),
+            **(source.fields if source else {}),
         }
         if name:
             if op.graphs:
-                options = {k: self.indices(v) if refers_to_subgraphs(k) else v for k, v in options.items()}
+                options = {
+                    k: self.indices(v) if refers_to_subgraphs(k) else v for k, v in options.items()
+                }
             is_second = name in self.schema.enums["BuiltinOptions2"]
             table["builtin_options_2" if is_second else "builtin_options"] = name, options
-        if "intermediates" in source:
-            table["intermediates"] = [tensors.index(value) for value in source["intermediates"]]
+        if source and source.intermediates:
+            table["intermediates"] = [tensors.index(value) for value in source.intermediates]
         if isinstance(op, ops.Opaque) and op.custom and op.options:
             if isinstance(op.options, bytes):
                 table["custom_options"] = op.options
             else:
-                self.custom_options.append((table, self.buffers.add(np.frombuffer(op.options, np.uint8))))
+                self.custom_options.append(
+                    (table, self.buffers.add(np.frombuffer(op.options, np.uint8)))
+                )
         return table
 
     def kernel_options(self, node: Node, table: str) -> Table:
         """For a new or changed operator: the more exact kernel, unless its source chose."""
         fields, options = self.schema.fields(table), {}
-        source = node.origin.extra.get("options", {}) if node.origin else {}
+        source = node.stored.options if node.stored else {}
         if "pot_scale_int16" in fields:
             options["pot_scale_int16"] = source.get("pot_scale_int16", False)
-        if "asymmetric_quantize_inputs" in fields and node.inputs[0].dtype is DType.FLOAT32 and node.is_quantized:
+        if (
+            "asymmetric_quantize_inputs" in fields
+            and node.inputs[0].dtype is DType.FLOAT32
+            and node.is_quantized
+        ):
             options["asymmetric_quantize_inputs"] = source.get("asymmetric_quantize_inputs", True)
-        if "quantized_bias_type" in fields and node.inputs[0].dtype is DType.INT16 and node.inputs[2]:
-            options["quantized_bias_type"] = "INT32" if node.inputs[2].dtype is DType.INT32 else "FLOAT32"
+        if (
+            "quantized_bias_type" in fields
+            and node.inputs[0].dtype is DType.INT16
+            and node.inputs[2]
+        ):
+            options["quantized_bias_type"] = (
+                "INT32" if node.inputs[2].dtype is DType.INT32 else "FLOAT32"
+            )
         return options
 
     def indices(self, graphs: Any) -> Any:
-        return tuple(map(self.indices, graphs)) if isinstance(graphs, tuple) else self.graphs[graphs]
+        return (
+            tuple(map(self.indices, graphs)) if isinstance(graphs, tuple) else self.graphs[graphs]
+        )
 
     def code_table(self, builtin: str, custom: str | None, version: int) -> Table:
         codes = self.schema.enums["BuiltinOperator"]
         narrow = min(codes[builtin], codes["PLACEHOLDER_FOR_GREATER_OP_CODES"])
-        table = {"builtin_code": codes[builtin], "deprecated_builtin_code": narrow, "version": version}
+        table = {
+            "builtin_code": codes[builtin],
+            "deprecated_builtin_code": narrow,
+            "version": version,
+        }
         return table if custom is None else {**table, "custom_code": custom}
 
     def signature(self, signature: Signature, subgraphs: list[Table]) -> Table:
         index = self.graphs[self.model.graphs[signature.graph]]
         sides = {
-            side: [{"name": name, "tensor_index": subgraphs[index][side][at]} for name, at in ends.items()]
+            side: [
+                {"name": name, "tensor_index": subgraphs[index][side][at]}
+                for name, at in ends.items()
+            ]
             for side, ends in (("inputs", signature.inputs), ("outputs", signature.outputs))
         }
         return {"signature_key": signature.key, "subgraph_index": index, **sides}
@@ -189,7 +236,9 @@ def _from_opaque(op: ops.Opaque, node: Node) -> Operator:
         return Operator("CUSTOM", node.inputs, "", {})
 
     def graphs(position: Any) -> Any:
-        return tuple(map(graphs, position)) if isinstance(position, tuple) else op.subgraphs[position]
+        return (
+            tuple(map(graphs, position)) if isinstance(position, tuple) else op.subgraphs[position]
+        )
 
     options = {k: graphs(v) if refers_to_subgraphs(k) else v for k, v in (op.options or {}).items()}
     return Operator(op.operator, node.inputs, options.pop("table", ""), options)

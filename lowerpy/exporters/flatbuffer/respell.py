@@ -5,23 +5,30 @@ The graph is left as it is. A respelled node is a new one, whose results are the
 
 from collections import Counter
 from collections.abc import Container, Sequence
-from typing import Any
 
-from lowerpy.errors import LowerpyError, NotKnown, Unsupported
+from lowerpy.errors import LowerpyError, Unsupported
 from lowerpy.formats.operators import row_for
 from lowerpy.ir import DType, Graph, Node, Op, Value, build, ops
 from lowerpy.ir.graph import nodes_behind
 
 
 def respelled(graph: Graph, copied: Container[int]) -> tuple[list[Node], list[Value]]:
-    """The nodes to write, and the outputs, of which those at the positions `copied` become copies."""
+    """The nodes to write, and the outputs, of which those at the positions `copied`
+    become copies.
+    """
     uses = Counter([x for node in graph.nodes for x in node.inputs] + graph.outputs)
-    outputs = [_copy_of(y).output if position in copied else y for position, y in enumerate(graph.outputs)]
-    copies = {y.node: None for y, original in zip(outputs, graph.outputs) if y.node and y is not original}
+    outputs = [
+        _copy_of(y).output if position in copied else y for position, y in enumerate(graph.outputs)
+    ]
+    copies = {
+        y.node: None for y, original in zip(outputs, graph.outputs) if y.node and y is not original
+    }
     spellings: dict[Node, Node] = {}
     for node in [*graph.nodes, *copies]:
         first = node.inputs[0] if node.inputs else None
-        before = spellings.get(first.node) if first and uses[first] == 1 and node not in copies else None
+        before = (
+            spellings.get(first.node) if first and uses[first] == 1 and node not in copies else None
+        )
         try:
             if first and before and (spelling := _together(before, node)):
                 del spellings[first.node]
@@ -37,7 +44,9 @@ def respelled(graph: Graph, copied: Container[int]) -> tuple[list[Node], list[Va
     return list(spellings.values()), outputs
 
 
-def _standing_for(node: Node, op: Op, inputs: Sequence[Value | None], source: Node | None = None) -> Node:
+def _standing_for(
+    node: Node, op: Op, inputs: Sequence[Value | None], source: Node | None = None
+) -> Node:
     twin = Node(op, inputs, (), (source or node).origin)
     twin.outputs = node.outputs
     return twin
@@ -54,11 +63,17 @@ def _copy_of(x: Value) -> Node:
 
 
 def _together(before: Node, node: Node) -> Node | None:
-    """One operator for `node` and the one whose result only it reads, if there is such an operator."""
+    """One operator for `node` and the one whose result only it reads, if there is
+    such an operator.
+    """
     op, origin = node.op, node.origin
-    is_from_file = bool(origin and "version" in origin.extra)
+    is_from_file = node.stored is not None
     were_one = is_from_file and origin is before.origin
-    if isinstance(op, ops.Reshaping) and (were_one or not is_from_file) and _drops_reduced_axes(before, node):
+    if (
+        isinstance(op, ops.Reshaping)
+        and (were_one or not is_from_file)
+        and _drops_reduced_axes(before, node)
+    ):
         return _standing_for(node, before.op.replace(keep_dims=False), before.inputs, before)
     if were_one and isinstance(op, ops.TensorReinterpret) and before.op.moves == slice(1):
         return _standing_for(node, before.op, before.inputs) if len(before.outputs) == 1 else None
@@ -93,46 +108,27 @@ def _alone(node: Node) -> Node:
         return _standing_for(node, ops.Reduce(op.func, op.axes, True), inputs)
     if isinstance(op, ops.ReduceMean):
         return _standing_for(node, ops.Reduce(ops.ReduceFunc.MEAN, op.axes, op.keep_dims), inputs)
-    if isinstance(op, ops.TensorReinterpret) or (isinstance(op, ops.TensorSqueeze) and not row_for(node)):
+    if isinstance(op, ops.TensorReinterpret) or (
+        isinstance(op, ops.TensorSqueeze) and not row_for(node)
+    ):
         return _standing_for(node, ops.TensorReshape(), _copy_of(inputs[0]).inputs)
     if isinstance(op, ops.TensorReshape) and inputs[1].dtype is not DType.INT32:
-        shape = build.ints(inputs[1].data) if inputs[1].is_constant else build.cast(inputs[1], DType.INT32)
+        shape = (
+            build.ints(inputs[1].data)
+            if inputs[1].is_constant
+            else build.cast(inputs[1], DType.INT32)
+        )
         return _standing_for(node, op, [inputs[0], shape])
     if isinstance(op, ops.TransposedConvolution):
         x, w, bias, shape = inputs
         shape = shape or build.sizes(node.output.shape, x)
-        return _standing_for(node, op.replace(padding=_padding_word(node)), [x, w, bias, shape])
+        return _standing_for(node, _with_named_padding(op, node), [x, w, bias, shape])
     if isinstance(op, ops.Windowed) and not isinstance(op.padding, str):
-        return _standing_for(node, op.replace(padding=_padding_word(node)), inputs)
+        return _standing_for(node, _with_named_padding(op, node), inputs)
     return _as_sum(node) or node
 
 
-def _padding_word(node: Node) -> str:
-    """Whichever of "valid" and "same" says what the node's padding says."""
-    op: Any = node.op
-    if isinstance(op.padding, str):
-        return op.padding
-    x, y = node.inputs[0], node.output
-    window = op.window if isinstance(op, ops.Pool2D) else op.window(node.inputs[1].shape)
-    for word in ("valid", "same"):
-        worded = op.replace(padding=word)
-        try:
-            if isinstance(op, ops.TransposedConvolution):
-                # The result's shape says where it ends, so only the starts have to agree.
-                starts = [[start for start, _ in each.pads(y.shape[1:-1], window)] for each in (op, worded)]
-                is_same = starts[0] == starts[1] and _leads_back(worded, x, y, window)
-            else:
-                is_same = worded.pads(x.shape[1:-1], window) == op.padding
-        except NotKnown:
-            continue
-        if is_same:
-            return word
-    raise Unsupported(f"the padding {op.padding} is neither SAME nor VALID")
-
-
-def _leads_back(op: Any, x: Value, y: Value, window: Any) -> bool:
-    """Whether a convolution takes y's shape back to x's, which is how runtimes work out the padding."""
-    try:
-        return bool(op.slid(y, window, x.shape[-1]).shape == x.shape)
-    except LowerpyError:
-        return False
+def _with_named_padding(op: ops.Windowed, node: Node) -> Op:
+    if (named := op.with_named_padding(node)) is None:
+        raise Unsupported(f"the padding {op.padding} is neither SAME nor VALID")
+    return named

@@ -13,7 +13,10 @@ from lowerpy.ir import DType, Quantization, Value, constant
 
 
 class Tensors:
-    """Numbers the values of one subgraph. Each gets a name of its own; `interface` has first choice."""
+    """Numbers the values of one subgraph.
+
+    Each gets a name of its own; `interface` has first choice.
+    """
 
     def __init__(self, schema: Schema, buffers: Buffers, interface: Mapping[Value, str]) -> None:
         self.schema, self.buffers = schema, buffers
@@ -82,7 +85,9 @@ class Tensors:
         if "details" in table:
             kind, details = table["details"]
             tensors = {
-                field: self.index(details[field]) for field in ("scales", "zero_points") if field in details
+                field: self.index(details[field])
+                for field in ("scales", "zero_points")
+                if field in details
             }
             table["details"] = kind, details | tensors
         return table
@@ -97,6 +102,12 @@ def _block_tensors(value: Value, quant: Quantization) -> tuple[Value, Value | No
         return quant.tensors
     # LiteRT takes the scales for float16 and the zero points for 0, whatever the file says.
     scales = constant(quant.scale, DType.FLOAT16, name=f"{value.name}_scales")
-    if quant.axis != value.rank - 1 or quant.zero_point.any() or not np.array_equal(scales.data, quant.scale):
-        raise Unsupported("blocks have to run along the last axis, with float16 scales and no zero points")
+    if (
+        quant.axis != value.rank - 1
+        or quant.zero_point.any()
+        or not np.array_equal(scales.data, quant.scale)
+    ):
+        raise Unsupported(
+            "blocks have to run along the last axis, with float16 scales and no zero points"
+        )
     return scales, None

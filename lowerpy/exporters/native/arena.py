@@ -9,7 +9,8 @@ import numpy as np
 from lowerpy.exporters.native.memory import Buffer
 from lowerpy.ir import Array
 
-# The search stops this near to the least possible size, or after this many placings of single buffers.
+# The search stops this near to the least possible size, or after this many placings of single
+# buffers.
 GOOD_ENOUGH = 1.02
 EFFORT = 30_000
 # Most blocks live for fewer steps than this.
@@ -38,9 +39,12 @@ def plan(buffers: Sequence[Buffer]) -> Arena:
     state = np.array([block[0].role == "state" for block in blocks])
     peak = int(max(changes.cumsum().max(), sizes[interface | state].sum()))
 
-    # A block's rivals are among the lasting blocks and those that begin near it, which keeps planning linear.
+    # A block's rivals are among the lasting blocks and those that begin near it, which keeps
+    # planning linear.
     lasting = np.flatnonzero(interface | (last - first > BRIEF))
-    nearby = np.stack([first.searchsorted(first - BRIEF), first.searchsorted(last, "right")], 1).tolist()
+    nearby = np.stack(
+        [first.searchsorted(first - BRIEF), first.searchsorted(last, "right")], 1
+    ).tolist()
 
     def place(order: Array) -> Array:
         offsets, placed = np.zeros_like(sizes), np.zeros_like(interface)
@@ -52,8 +56,8 @@ def plan(buffers: Sequence[Buffer]) -> Arena:
             offsets[i], placed[i] = _lowest_gap(offsets[rivals], sizes[rivals], sizes[i]), True
         return offsets
 
-    # Largest first is nearly always best. Where it is not, the blocks that stick out move up the order,
-    # by uneven amounts so that the search does not go in circles.
+    # Largest first is nearly always best. Where it is not, the blocks that stick out move up the
+    # order, by uneven amounts so that the search does not go in circles.
     priority, chance = sizes.astype(float), random.Random(0)
     best = offsets = place(np.argsort(-priority, kind="stable"))
     for _ in range(min(EFFORT // len(blocks), 200)):
@@ -73,7 +77,9 @@ def _share_blocks(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
     """Chains of buffers of which each overwrites the one before it."""
     blocks: dict[Buffer, list[Buffer]] = {}  # By their newest buffer.
     for buffer in buffers:
-        free = (host for host in buffer.hosts if host.role == "temporary" and host.last == buffer.first)
+        free = (
+            host for host in buffer.hosts if host.role == "temporary" and host.last == buffer.first
+        )
         host = next((host for host in free if host in blocks), None)
         blocks[buffer] = blocks.pop(host) if host else []
         blocks[buffer].append(buffer)

@@ -6,8 +6,13 @@ from lowerpy.exporters.native.memory import View, c_type
 from lowerpy.exporters.native.program import Program
 
 
-def loop(program: Program, result: View, operands: Sequence[View], statements: Sequence[str], value: str) -> None:
-    """Set each element of `result` to `value`. It and the statements before it call the operands x0, x1..."""
+def loop(
+    program: Program, result: View, operands: Sequence[View], statements: Sequence[str], value: str
+) -> None:
+    """Set each element of `result` to `value`.
+
+    It and the statements before it call the operands x0, x1...
+    """
     if not result.size:
         return
     views = [result, *(x.broadcast(result.shape) for x in operands)]
@@ -20,15 +25,21 @@ def loop(program: Program, result: View, operands: Sequence[View], statements: S
 
     heads = [f"for (Index i{a} = 0; i{a} < {length}; ++i{a})" for a, (length, _) in enumerate(axes)]
     heads[-1] = f"LOWERPY_INDEPENDENT {heads[-1]} {{"
-    reads = [f"const {c_type(x.dtype)} x{n} = {element(f'p{n}', n + 1)};" for n, x in enumerate(operands)]
+    reads = [
+        f"const {c_type(x.dtype)} x{n} = {element(f'p{n}', n + 1)};" for n, x in enumerate(operands)
+    ]
     lines = [*enumerate(heads, 1)]
-    lines += [(len(axes) + 1, line) for line in (*reads, *statements, f"{element('y', 0)} = {value};")]
+    lines += [
+        (len(axes) + 1, line) for line in (*reads, *statements, f"{element('y', 0)} = {value};")
+    ]
     body = "\n".join("  " * depth + line for depth, line in (*lines, (len(axes), "}")))
     parameters = [
         f"{c_type(result.dtype)}* y",
         *(f"const {c_type(x.dtype)}* p{n}" for n, x in enumerate(operands)),
     ]
-    name = program.functions.setdefault((", ".join(parameters), body), f"loop{len(program.functions)}")
+    name = program.functions.setdefault(
+        (", ".join(parameters), body), f"loop{len(program.functions)}"
+    )
     program.call("scalar.h", name, *views)
 
 

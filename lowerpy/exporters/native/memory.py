@@ -36,16 +36,22 @@ def aligned(size: int) -> int:
 
 
 class Buffer:
-    """Memory in the parameters or the arena. `first` and `last` are the steps that use it, or -1."""
+    """Memory in the parameters or the arena.
 
-    def __init__(self, number: int, dtype: DType, count: int, role: Role, data: Array | None = None) -> None:
+    `first` and `last` are the steps that use it, or -1.
+    """
+
+    def __init__(
+        self, number: int, dtype: DType, count: int, role: Role, data: Array | None = None
+    ) -> None:
         self.number, self.dtype, self.role, self.data = number, dtype, role, data
         self.size = aligned(count * dtype.numpy.itemsize)
         # A byte for each element, never read or written: NumPy's views of it work out the strides.
         self.cells = np.empty(count, np.uint8)
         self.first = self.last = -1
         self.offset = 0
-        # Buffers that the step which makes this one can overwrite, if nothing needs them afterwards.
+        # Buffers that the step which makes this one can overwrite, if nothing needs them
+        # afterwards.
         self.hosts: list[Buffer] = []
 
 
@@ -107,7 +113,9 @@ class View(NamedTuple):
 
     def shifted(self, indices: Iterable[str]) -> View:
         """Moved along the leading axes by C++ expressions."""
-        terms = [f" + {index} * {stride}" for index, stride in zip(indices, self.strides) if index != "0"]
+        terms = [
+            f" + {index} * {stride}" for index, stride in zip(indices, self.strides) if index != "0"
+        ]
         return self._replace(shift=self.shift + "".join(terms))
 
     def at(self, indices: Sequence[str]) -> View:

@@ -21,24 +21,36 @@ class Program:
         self.buffers: list[Buffer] = []
         self.steps: list[str] = []
         self.setup: list[str] = []  # Statements of the constructor.
-        self.remarks: dict[int, str] = {}  # By step. They hold a model's names, so they stay out of the code.
+        self.remarks: dict[
+            int, str
+        ] = {}  # By step. They hold a model's names, so they stay out of the code.
         self.functions: dict[tuple[str, str], str] = {}  # Names, by parameters and body.
         self.headers: set[str] = set()
         self._kept: dict[Hashable, View] = {}
         self._depth = 1
         self._loops: list[set[Buffer]] = []
 
-    def new(self, dtype: DType, shape: Sequence[int], role: Role = "temporary", data: Array | None = None) -> View:
+    def new(
+        self,
+        dtype: DType,
+        shape: Sequence[int],
+        role: Role = "temporary",
+        data: Array | None = None,
+    ) -> View:
         if c_type(dtype) == "Half":
             self.headers.add("half.h")
-        self.buffers.append(buffer := Buffer(len(self.buffers), dtype, math.prod(shape), role, data))
+        self.buffers.append(
+            buffer := Buffer(len(self.buffers), dtype, math.prod(shape), role, data)
+        )
         return View(buffer, buffer.cells.reshape(shape))
 
     def like(self, value: Value, role: Role = "temporary") -> View:
         return self.new(value.dtype, value.static_shape, role)
 
     def constant(self, data: Array, key: Hashable = None) -> View:
-        """Elements for the parameter file, stored once for each `key`, and only if a step uses them."""
+        """Elements for the parameter file, stored once for each `key`, and only if a step uses
+        them.
+        """
         if key is None:
             return self.new(DType.of(data.dtype), data.shape, "constant", data)
         if key not in self._kept:
@@ -75,7 +87,9 @@ class Program:
 
     @contextmanager
     def block(self, head: str, repeats: bool = False) -> Iterator[None]:
-        """Steps between braces. What a loop takes from before it has to last until the loop is over."""
+        """Steps between braces. What a loop takes from before it has to last until the loop is
+        over.
+        """
         start = len(self.steps)
         self.emit(head + " {")
         self._loops += [set()] * repeats
@@ -87,15 +101,22 @@ class Program:
 
     @contextmanager
     def repeat(self, count: int, *results: View) -> Iterator[str]:
-        """A counted loop, and its counter. `results` are filled bit by bit, so they last throughout."""
+        """A counted loop, and its counter.
+
+        `results` are filled bit by bit, so they last throughout.
+        """
         counter = f"i{self._depth}"
         self.emit("", uses="".join(map(str, results)))
-        with self.block(f"for (Index {counter} = 0; {counter} < {count}; ++{counter})", repeats=True):
+        with self.block(
+            f"for (Index {counter} = 0; {counter} < {count}; ++{counter})", repeats=True
+        ):
             yield counter
 
     @staticmethod
     def allow_overwriting(result: View, operands: Iterable[View]) -> None:
-        """Say that one step writes each element of `result` only after reading that element of `operands`."""
+        """Say that one step writes each element of `result` only after reading that element of
+        `operands`.
+        """
         operands = list(operands)
         width = result.dtype.numpy.itemsize
         unfit = {

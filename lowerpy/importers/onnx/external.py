@@ -29,7 +29,9 @@ class ExternalData:
         try:
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
         except ValueError:
-            raise InvalidModel("the offset or length of its external data is not a number") from None
+            raise InvalidModel(
+                "the offset or length of its external data is not a number"
+            ) from None
         if location not in self._files:
             self._files[location] = memoryview(map_file(self._locate(location)))
         file = self._files[location]

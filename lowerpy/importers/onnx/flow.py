@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lowerpy.errors import InvalidModel, NotKnown
-from lowerpy.importers.onnx import common
+from lowerpy.importers.onnx import operands
 from lowerpy.importers.onnx.registry import Malformed, Pile
 from lowerpy.ir import Graph, TensorType, Value, build, constant, ops, unknown
+from lowerpy.ir.folding import folded
 
-# Loops of up to this many steps and nodes are written out, since runtimes optimise only plain operators.
+# Loops of up to this many steps and nodes are written out, since runtimes optimise only plain
+# operators.
 MAX_UNROLLED, MAX_UNROLLED_NODES = 32, 2048
-# A While copies its variables at every step, so a long scan gathers its results in chunks of this many.
+# A While copies its variables at every step, so a long scan gathers its results in chunks of this
+# many.
 CHUNK = 64
 
 # Brings a value, a sequence or None from the enclosing graph into the body.
@@ -37,7 +40,9 @@ def _in_place(item: Any) -> Any:
 
 
 class _Boundary:
-    """The `Carry` of a closed graph: constants are copied in, and other values become its inputs."""
+    """The `Carry` of a closed graph: constants are copied in, and other values
+    become its inputs.
+    """
 
     def __init__(self) -> None:
         self.inputs: dict[Value, Value] = {}
@@ -48,7 +53,7 @@ class _Boundary:
         if not isinstance(item, Value):
             return item and tuple(map(self, item))
         if item not in self.inputs:
-            if (value := common.folded(item)).is_constant:
+            if (value := folded(item)).is_constant:
                 return value.copy()
             self.inputs[item] = item.copy()
         return self.inputs[item]
@@ -56,13 +61,15 @@ class _Boundary:
 
 def _tensors(items: Sequence[Any]) -> list[Value]:
     if not all(isinstance(item, Value) for item in items):
-        raise NotKnown("a sequence or optional cannot depend on a condition or count known only at run time")
+        raise NotKnown(
+            "a sequence or optional cannot depend on a condition or count known only at run time"
+        )
     return list(items)
 
 
 def branch(condition: Value, first: Subgraph, second: Subgraph, notes: list[str]) -> list[Any]:
     """The outputs of `first` if `condition` holds, else those of `second`."""
-    condition = common.as_scalar(condition)
+    condition = build.as_scalar(condition)
     if condition.is_known:
         return (first if condition.data else second).build(_in_place)
     boundary, built, errors = _Boundary(), [], []
@@ -85,13 +92,16 @@ def branch(condition: Value, first: Subgraph, second: Subgraph, notes: list[str]
 def loop(
     step: Step, state: Sequence[Any], count: Value, go: Value, size: int = 1
 ) -> tuple[list[Any], list[Value]]:
-    """Take steps while `go` holds, `count` at most. The results are the last state and the stacked additions.
+    """Take steps while `go` holds, `count` at most. The results are the last state and the stacked
+    additions.
 
     `size` is about the number of nodes in a step.
     """
     has_sequences = not all(isinstance(item, Value) for item in state)
     # A loop that carries a sequence has no other form, so it may be longer.
-    limit = common.MAX_PARTS if has_sequences else min(MAX_UNROLLED, MAX_UNROLLED_NODES // size or 1)
+    limit = (
+        operands.MAX_PARTS if has_sequences else min(MAX_UNROLLED, MAX_UNROLLED_NODES // size or 1)
+    )
     if count.is_known and 0 < count.data <= limit and go.is_known and go.data:
         current, going = list(state), go
         added: list[list[Value]] = []
@@ -107,18 +117,25 @@ def loop(
 
 def _extended(sequence: Any, rows: Value) -> Pile:
     """A sequence and, after it, the elements that each step of a loop gave."""
-    pile = sequence if isinstance(sequence, Pile) else Pile(build.unsqueeze(x, [0]) for x in sequence)
+    pile = (
+        sequence if isinstance(sequence, Pile) else Pile(build.unsqueeze(x, [0]) for x in sequence)
+    )
     # After no step the rows do not tell their dynamic sizes, so earlier elements are asked first.
     shape = (rows.shape[0] * rows.shape[1], *rows.shape[2:])
     added = ops.TensorReshape()(rows, build.sizes(shape, *pile.parts, rows))
-    return Pile([*pile.parts, common.shaped(added, shape)], pile.rest)
+    return Pile([*pile.parts, build.shaped(added, shape)], pile.rest)
 
 
 def _while_appending(
     step: Step, state: Sequence[Any], count: Value, go: Value, capacity: int
 ) -> tuple[list[Any], list[Value]]:
-    """A loop that only appends to the sequences that it carries. What it appends is stacked like its results."""
-    growing = {at: Pile([], object()) for at, item in enumerate(state) if isinstance(item, tuple | Pile)}
+    """A loop that only appends to the sequences that it carries.
+
+    What it appends is stacked like its results.
+    """
+    growing = {
+        at: Pile([], object()) for at, item in enumerate(state) if isinstance(item, tuple | Pile)
+    }
 
     def tensors(items: Sequence[Any]) -> list[Value]:
         return _tensors([item for at, item in enumerate(items) if at not in growing])
@@ -130,8 +147,12 @@ def _while_appending(
     def appending(carry: Carry, index: Value, values: list[Value]) -> Any:
         going, after, additions = step(carry, index, merged(values, growing))
         for at, before in growing.items():
-            if not (isinstance(after[at], Pile) and after[at].rest is before.rest and after[at].parts):
-                raise NotKnown("a loop whose count only the run tells can do nothing but append to a sequence")
+            if not (
+                isinstance(after[at], Pile) and after[at].rest is before.rest and after[at].parts
+            ):
+                raise NotKnown(
+                    "a loop whose count only the run tells can do nothing but append to a sequence"
+                )
         appended = [build.concat(after[at].parts, 0) for at in growing]
         return going, tensors(after), [*appended, *additions]
 
@@ -150,10 +171,16 @@ def _holds(type: TensorType, value: Value, varying: set[Any]) -> bool:
 def _while(
     step: Step, state: list[Value], count: Value, go: Value, capacity: int
 ) -> tuple[list[Value], list[Value]]:
-    """`capacity` is the number of rows that stacked results have if nothing but `count` ends the loop, or 0."""
+    """`capacity` is the number of rows that stacked results have if nothing but `count` ends the
+    loop, or 0.
+    """
     types, varying = [x.type for x in state], set[Any]()
     while True:
-        boundary, index, inner = _Boundary(), Value(build.ints(0).type), [Value(type) for type in types]
+        boundary, index, inner = (
+            _Boundary(),
+            Value(build.ints(0).type),
+            [Value(type) for type in types],
+        )
         going, after, additions = step(boundary, index, inner)
         after = _tensors(after)
         if len(after) != len(state):
@@ -161,7 +188,9 @@ def _while(
         if all(_holds(type, y, varying) for type, y in zip(types, after)):
             break
         wider = [type.joined(y.type) for type, y in zip(types, after)]
-        varying |= {n for old, new in zip(types, wider) for n in set(new.shape or ()) - set(old.shape or ())}
+        varying |= {
+            n for old, new in zip(types, wider) for n in set(new.shape or ()) - set(old.shape or ())
+        }
         types = wider
 
     # Each variable as (its first value, the body's input, the body's output).
@@ -173,8 +202,10 @@ def _while(
     variables += [(outer, x, x) for outer, x in boundary.inputs.items()]
 
     starts, inputs, outputs = zip(*variables)
-    test = common.less(index, limit)
-    condition = Graph(inputs, [test if counted else ops.EltwiseAnd()(test, flag)], "condition").copy()
+    test = build.less(index, limit)
+    condition = Graph(
+        inputs, [test if counted else ops.EltwiseAnd()(test, flag)], "condition"
+    ).copy()
     results = ops.While(condition, Graph(inputs, outputs, "body")).results(*starts)
     for result, type in zip(results[1:], types):
         result.type = type
@@ -190,13 +221,18 @@ class _Stack:
     def __init__(self, y: Value, index: Value, capacity: int, variables: list[Any]) -> None:
         self.at, self.element, self.capacity = len(variables), y, capacity
         if capacity and y.type.is_static:
-            rows = common.filled([capacity, *y.shape], 0, y.dtype)
-            inner, start = Value(rows.type), common.vector([index, *[0] * y.rank])
-            variables.append((rows, inner, ops.TensorUpdateSlice()(inner, build.unsqueeze(y, [0]), start)))
+            rows = build.filled([capacity, *y.shape], 0, y.dtype)
+            inner, start = Value(rows.type), build.vector([index, *[0] * y.rank])
+            variables.append(
+                (rows, inner, ops.TensorUpdateSlice()(inner, build.unsqueeze(y, [0]), start))
+            )
             return
-        # The elements pile up in a vector. It starts with a spare one, as runtimes mishandle empty variables.
+        # The elements pile up in a vector. It starts with a spare one, as runtimes mishandle empty
+        # variables.
         inner = Value(TensorType(y.dtype, (unknown(),)))
-        variables.append((constant([0], y.dtype), inner, build.concat([inner, common.flattened(y)], 0)))
+        variables.append(
+            (constant([0], y.dtype), inner, build.concat([inner, build.flattened(y)], 0))
+        )
         if not y.type.is_static:
             shape = build.ints([size if isinstance(size, int) else 0 for size in y.shape])
             variables.append((shape, Value(shape.type), ops.TensorShape()(y)))
@@ -205,13 +241,13 @@ class _Stack:
         steps, rows, element = results[0], results[self.at], self.element
         if self.capacity and element.type.is_static:
             return rows
-        shape = common.vector([steps, *element.static_shape] if element.type.is_static else [steps])
+        shape = build.vector([steps, *element.static_shape] if element.type.is_static else [steps])
         shape = shape if element.type.is_static else build.concat([shape, results[self.at + 1]], 0)
         y = ops.TensorReshape()(build.slice_axis(rows, 0, 1), shape)
         if self.capacity:
-            amounts = common.vector([0, self.capacity - steps, *[0, 0] * element.rank])
+            amounts = build.vector([0, self.capacity - steps, *[0, 0] * element.rank])
             y = ops.TensorConstantPad()(y, build.reshape(amounts, [y.rank, 2]))
-        return common.shaped(y, [self.capacity or y.shape[0], *element.shape])
+        return build.shaped(y, [self.capacity or y.shape[0], *element.shape])
 
 
 def scan(
@@ -220,15 +256,19 @@ def scan(
     sequences: Sequence[Value],
     size: int = 1,
 ) -> tuple[list[Value], list[Value]]:
-    """`loop` over the first axis of `sequences`, with `step(carry, state, rows) -> (state, additions)`."""
-    steps, count = sequences[0].shape[0], common.length(sequences[0], 0)
+    """`loop` over the first axis of `sequences`, with `step(carry, state, rows) -> (state,
+    additions)`.
+    """
+    steps, count = sequences[0].shape[0], build.length(sequences[0], 0)
     unstacked: dict[Value, Sequence[Value]] = {}
 
     def row(x: Value, index: Value) -> Value:
         if not index.is_known or not isinstance(rows := x.shape[0], int) or rows != steps:
             return ops.TensorGather()(x, index)
         if x not in unstacked:
-            unstacked[x] = ops.TensorUnstack(0, rows).results(x) if rows > 1 else [build.squeeze(x, [0])]
+            unstacked[x] = (
+                ops.TensorUnstack(0, rows).results(x) if rows > 1 else [build.squeeze(x, [0])]
+            )
         return unstacked[x][index.ints()[0]]
 
     def indexed(carry: Carry, index: Value, state: list[Value]) -> Any:
@@ -240,7 +280,9 @@ def scan(
         def shifted(carry: Carry, index: Value, state: list[Value]) -> Any:
             return indexed(lambda x: carry(outer(x)), carry(first) + index, state)
 
-        return true(), *_while(shifted, state, build.minimum(outer(count) - first, CHUNK), true(), CHUNK)
+        return true(), *_while(
+            shifted, state, build.minimum(outer(count) - first, CHUNK), true(), CHUNK
+        )
 
     if isinstance(steps, int) and steps <= 4 * CHUNK:
         return loop(indexed, state, count, true(), size)
@@ -248,8 +290,10 @@ def scan(
     state, stacked = _while(chunk, list(state), chunks, true(), build.scalar(chunks) or 0)
 
     def unchunked(y: Value) -> Value:
-        rows = common.flattened(y, *range(2, y.rank))
-        y = ops.TensorSlice()(rows, build.ints([0] * rows.rank), common.vector([count, *[-1] * (rows.rank - 1)]))
-        return common.shaped(y, [steps, *rows.shape[1:]])
+        rows = build.flattened(y, *range(2, y.rank))
+        y = ops.TensorSlice()(
+            rows, build.ints([0] * rows.rank), build.vector([count, *[-1] * (rows.rank - 1)])
+        )
+        return build.shaped(y, [steps, *rows.shape[1:]])
 
     return state, list(map(unchunked, stacked))

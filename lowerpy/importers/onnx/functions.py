@@ -42,10 +42,15 @@ def standard_function(
     for name, value in attributes.items():
         if name not in schema.attributes or not isinstance(value, int | float | str | tuple):
             raise Unsupported(f"its attribute {name!r} is not supported")
-        call.attribute.append(helper.make_attribute(name, value, None, schema.attributes[name].type.value))
+        call.attribute.append(
+            helper.make_attribute(name, value, None, schema.attributes[name].type.value)
+        )
     context = checker.C.CheckerContext()
     context.ir_version, context.opset_imports = IR_VERSION, {domain: opset}
-    types = (helper.make_tensor_type_proto(*_declared(x)) if isinstance(x, Value) else TypeProto() for x in inputs)
+    types = (
+        helper.make_tensor_type_proto(*_declared(x)) if isinstance(x, Value) else TypeProto()
+        for x in inputs
+    )
     try:
         checker.check_node(call, context)
         if version in schema.function_opset_versions:
@@ -59,10 +64,14 @@ def standard_function(
     if not function.node:
         raise Unsupported("ONNX defines no body for these inputs and attributes")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
-    function.attribute_proto = [AttributeProto.decode(d.SerializeToString()) for d in defaults if d.name]
+    function.attribute_proto = [
+        AttributeProto.decode(d.SerializeToString()) for d in defaults if d.name
+    ]
     return function
 
 
 def _declared(x: Value) -> tuple[int, list[int | None] | None]:
     shape = x.type.shape
-    return CODES[x.dtype], None if shape is None else [n if isinstance(n, int) else None for n in shape]
+    return CODES[x.dtype], None if shape is None else [
+        n if isinstance(n, int) else None for n in shape
+    ]

@@ -1,9 +1,11 @@
-"""Recognise scatter indices that are a grid, as `x[a:b, :, 0] = y` gives: one vector for each axis."""
+"""Recognise scatter indices that are a grid, as `x[a:b, :, 0] = y` gives: one vector
+for each axis.
+"""
 
 import numpy as np
 
-from lowerpy.importers.onnx.common import folded
 from lowerpy.ir import Value, build, constant, ops
+from lowerpy.ir.folding import folded
 
 
 def _compact(column: np.ndarray) -> Value:
@@ -20,7 +22,11 @@ def _before_broadcast(x: Value) -> Value:
 
 
 def _without_last_axis(x: Value) -> Value:
-    return x.node.inputs[0] if x.node and x.op == ops.TensorUnsqueeze(x.rank - 1) else build.squeeze(x, [-1])
+    return (
+        x.node.inputs[0]
+        if x.node and x.op == ops.TensorUnsqueeze(x.rank - 1)
+        else build.squeeze(x, [-1])
+    )
 
 
 def _varying_axes(column: Value, rank: int) -> list[int]:
@@ -31,7 +37,9 @@ def _as_vector(column: Value, axis: int, indices: Value, updates: Value) -> Valu
     """A column that varies along one axis, at that axis's length. Its own may be 1."""
     vector = build.reshape(column, [column.size])
     return (
-        vector if vector.size == indices.shape[axis] else build.broadcast(vector, [updates.shape[axis]], updates)
+        vector
+        if vector.size == indices.shape[axis]
+        else build.broadcast(vector, [updates.shape[axis]], updates)
     )
 
 
@@ -39,14 +47,19 @@ def _columns(indices: Value) -> list[Value]:
     if indices.is_known:
         return [_compact(column) for column in np.moveaxis(indices.data, -1, 0)]
     parts = (
-        indices.node.operands if indices.node and indices.op == ops.TensorConcat(indices.rank - 1) else [indices]
+        indices.node.operands
+        if indices.node and indices.op == ops.TensorConcat(indices.rank - 1)
+        else [indices]
     )
     are_single = all(x.shape[-1] == 1 for x in parts)
     return [_before_broadcast(_without_last_axis(x)) for x in parts] if are_single else []
 
 
 def grid_vectors(indices: Value, updates: Value) -> list[Value]:
-    """The vectors whose combinations are the rows of `indices`, in order. There are none if it is no grid."""
+    """The vectors whose combinations are the rows of `indices`, in order.
+
+    There are none if it is no grid.
+    """
     rank = indices.rank - 1
     if indices.size == 0 or updates.rank < rank:
         return []
@@ -54,7 +67,9 @@ def grid_vectors(indices: Value, updates: Value) -> list[Value]:
     for column in _columns(indices):
         if len(own := _varying_axes(column, rank)) > 1:
             return []
-        vectors.append(_as_vector(column, own[0], indices, updates) if own else build.reshape(column, [1]))
+        vectors.append(
+            _as_vector(column, own[0], indices, updates) if own else build.reshape(column, [1])
+        )
         axes += own
     return vectors if axes == [axis for axis in range(rank) if indices.shape[axis] != 1] else []
 
@@ -78,7 +93,9 @@ def consecutive_run(vector: Value, size: int) -> range | None:
 
 def counts_from_zero(vector: Value) -> bool:
     """Whether the vector is 0, 1, 2, ..., however long."""
-    while vector.node and isinstance(vector.op, ops.Reshaping | ops.Cast) and vector.dtype.bits >= 32:
+    while (
+        vector.node and isinstance(vector.op, ops.Reshaping | ops.Cast) and vector.dtype.bits >= 32
+    ):
         vector = vector.node.inputs[0]
     bounds = vector.node.inputs if vector.node and isinstance(vector.op, ops.TensorRange) else ()
     return [build.scalar(x) for x in bounds[::2]] == [0, 1]

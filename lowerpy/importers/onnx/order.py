@@ -82,7 +82,9 @@ class Planner:
                     pending.append(self.reads(maker))
                     break
                 elif not finished[maker]:
-                    raise InvalidModel(f"the graph has a cycle: {describe(maker)} depends on its own output")
+                    raise InvalidModel(
+                        f"the graph has a cycle: {describe(maker)} depends on its own output"
+                    )
             else:
                 pending.pop()
                 if path:

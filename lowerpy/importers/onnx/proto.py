@@ -1,4 +1,7 @@
-"""The parts of ONNX's schema that the importer reads. A test checks each field against the onnx package."""
+"""The parts of ONNX's schema that the importer reads.
+
+A test checks each field against the onnx package.
+"""
 
 from collections.abc import Sequence
 

@@ -8,7 +8,13 @@ from pathlib import Path
 from lowerpy.errors import InvalidModel, LowerpyError, NotKnown, Unsupported, printable, within
 from lowerpy.importers.onnx import functions, handlers, order
 from lowerpy.importers.onnx.external import ExternalData
-from lowerpy.importers.onnx.proto import ATTRIBUTE_FIELDS, GraphProto, ModelProto, NodeProto, ValueInfoProto
+from lowerpy.importers.onnx.proto import (
+    ATTRIBUTE_FIELDS,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    ValueInfoProto,
+)
 from lowerpy.importers.onnx.tensors import element_type, tensor_type
 from lowerpy.importers.onnx.translate import (
     NEWEST_OPSET,
@@ -31,8 +37,12 @@ _NAMES_SHOWN = 3
 class _Reader(Translator):
     """Reads on past a refused node of the main graph, so that every refusal is found at once."""
 
-    def __init__(self, model: ModelProto, graph: GraphProto, path: Path, lenient: bool, dynamic: bool) -> None:
-        self.nodes = order.nested([*graph.node, *(node for f in model.functions for node in f.node)])
+    def __init__(
+        self, model: ModelProto, graph: GraphProto, path: Path, lenient: bool, dynamic: bool
+    ) -> None:
+        self.nodes = order.nested(
+            [*graph.node, *(node for f in model.functions for node in f.node)]
+        )
         super().__init__(model, len(self.nodes), ExternalData(path))
         self.lenient, self.dynamic = lenient, dynamic
         self.refusals: dict[NodeProto, str] = {}
@@ -41,7 +51,11 @@ class _Reader(Translator):
         self._scanned: set[NodeProto] = set()
 
     def translate(self, node: NodeProto, names: Names, frame: Frame) -> None:
-        if self._guessed and not frame.depth and not self._guessed.isdisjoint(self.planner.reads(node)):
+        if (
+            self._guessed
+            and not frame.depth
+            and not self._guessed.isdisjoint(self.planner.reads(node))
+        ):
             self._guessed.update(node.output)
         if not domain_of(node):
             _check_opset(frame.opsets)
@@ -55,16 +69,24 @@ class _Reader(Translator):
         unknown = self._unknown_in(node)
         self.refusals |= {inner: no_handler(inner) for inner in unknown}
         if not (follows or unknown):
-            hint = self.dynamic and isinstance(error, NotKnown) and "--input-shape" not in str(error)
+            hint = (
+                self.dynamic and isinstance(error, NotKnown) and "--input-shape" not in str(error)
+            )
             self.refusals[node] = (
                 f"{error}; pinning the inputs with --input-shape may help" if hint else str(error)
             )
 
-        captured = [name for graph in order.subgraphs(node) for name in self.planner.captures(graph)]
-        inputs = [x if isinstance(x, Value) else None for x in map(names.get, [*node.input, *captured])]
+        captured = [
+            name for graph in order.subgraphs(node) for name in self.planner.captures(graph)
+        ]
+        inputs = [
+            x if isinstance(x, Value) else None for x in map(names.get, [*node.input, *captured])
+        ]
         guess = TensorType(next((x.dtype for x in inputs if x), DType.FLOAT32), None)
         types = tuple(self._declared_type(name, guess) for name in node.output)
-        options = {a.name: self._attribute(a, names, frame) for a in node.attribute if _is_plain(a.type)}
+        options = {
+            a.name: self._attribute(a, names, frame) for a in node.attribute if _is_plain(a.type)
+        }
         reason = "" if follows and not unknown else str(error)
         refused = ops.Refused(node.op_type, types, reason, options).node(*inputs)
         refused.origin = Origin(order.name_of(node), node.op_type)
@@ -79,7 +101,9 @@ class _Reader(Translator):
         return guess
 
     def _unknown_in(self, node: NodeProto) -> list[NodeProto]:
-        """The nodes with neither a handler nor a body, among `node`, its subgraphs and its functions."""
+        """The nodes with neither a handler nor a body, among `node`, its subgraphs and its
+        functions.
+        """
         unknown, pending = [], order.nested([node])
         for inner in pending:
             key = (domain_of(inner), inner.op_type)
@@ -100,14 +124,18 @@ class _Reader(Translator):
         lines = []
         for (operator, reason), names in groups.items():
             more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            lines.append(printable(f"  {operator} {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}"))
+            lines.append(
+                printable(f"  {operator} {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}")
+            )
         return "\n".join(["these operators cannot be imported:", *lines])
 
 
 def _check_opset(opsets: Mapping[str, int]) -> None:
     """A newer opset may give any operator another meaning."""
     if opsets.get("", 0) > NEWEST_OPSET:
-        raise Unsupported(f"its opset is {opsets['']}, and lowerpy knows those up to {NEWEST_OPSET}")
+        raise Unsupported(
+            f"its opset is {opsets['']}, and lowerpy knows those up to {NEWEST_OPSET}"
+        )
 
 
 def _is_plain(attribute_type: int) -> bool:
@@ -116,7 +144,9 @@ def _is_plain(attribute_type: int) -> bool:
 
 def _inputs(graph: GraphProto, shapes: Mapping[str, Sequence[int]]) -> list[Value]:
     """Old files list their weights among the inputs; those are constants all the same."""
-    weights = {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    weights = {tensor.name for tensor in graph.initializer} | {
+        t.values.name for t in graph.sparse_initializer
+    }
     inputs = {}
     for declared in graph.input:
         if not declared.name or declared.name in inputs:
@@ -135,14 +165,22 @@ def _check_output(declared: ValueInfoProto, value: object, typed: bool) -> None:
     if not isinstance(value, Value):
         raise Unsupported("it is not a tensor; sequences, maps and optionals are not supported")
     tensor = declared.type.tensor_type
-    if typed and tensor and tensor.elem_type and (dtype := element_type(tensor.elem_type)) is not value.dtype:
+    if (
+        typed
+        and tensor
+        and tensor.elem_type
+        and (dtype := element_type(tensor.elem_type)) is not value.dtype
+    ):
         raise InvalidModel(f"it is declared as {dtype.label}, but computed as {value.dtype.label}")
 
 
-def read(content: Content, path: Path, input_shapes: Mapping[str, Sequence[int]], lenient: bool = False) -> Model:
+def read(
+    content: Content, path: Path, input_shapes: Mapping[str, Sequence[int]], lenient: bool = False
+) -> Model:
     """Import the ONNX file at `path`, whose bytes are `content`.
 
-    With `lenient`, an operator that cannot be imported becomes a `Refused` node instead of an error.
+    With `lenient`, an operator that cannot be imported becomes a `Refused` node instead of an
+    error.
     """
     proto = ModelProto.decode(content)
     graph, opsets = proto.graph, opsets_of(proto)
@@ -169,5 +207,8 @@ def read(content: Content, path: Path, input_shapes: Mapping[str, Sequence[int]]
     model.signatures = [default_signature(model.main)]
     model.metadata = [(entry.key, entry.value.encode()) for entry in proto.metadata_props]
     model.notes = list(dict.fromkeys(reader.notes))
-    model.extra = {"files": reader.external.paths, "operators": Counter(node.op_type for node in reader.nodes)}
+    model.extra = {
+        "files": reader.external.paths,
+        "operators": Counter(node.op_type for node in reader.nodes),
+    }
     return model

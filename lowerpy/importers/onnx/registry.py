@@ -17,9 +17,11 @@ Tensors: TypeAlias = tuple[Value, ...]
 
 
 class Pile:
-    """A sequence that a loop appends to, so that only the run tells its length. Each part stacks some elements.
+    """A sequence that a loop appends to, so that only the run tells its length. Each part stacks
+    some elements.
 
-    In the loop's body it has only those that this step adds, and `rest` stands for the earlier ones.
+    In the loop's body it has only those that this step adds, and `rest` stands for the earlier
+    ones.
     """
 
     def __init__(self, parts: Iterable[Value], rest: object = None) -> None:
@@ -37,6 +39,10 @@ class Malformed(InvalidModel):
     """A node that no shapes of its inputs could make valid."""
 
 
+class UseFunctionBody(Exception):
+    """A handler leaves this use of its operator to the body that ONNX defines it by."""
+
+
 def _classes(annotation: Any) -> Classes:
     """What `isinstance` can check of an annotation."""
     origin = typing.get_origin(annotation)
@@ -45,12 +51,17 @@ def _classes(annotation: Any) -> Classes:
     kind = origin or annotation
     if kind is float:
         return float, int
-    return (kind,) if isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty) else (object,)
+    return (
+        (kind,)
+        if isinstance(kind, type) and kind not in (Any, inspect.Parameter.empty)
+        else (object,)
+    )
 
 
 @cache
 def _schema(function: Callable[..., Any]) -> tuple[list[Classes], Classes, dict[str, Classes]]:
-    """The classes allowed for each input, for further inputs, and for each keyword ("" for any other).
+    """The classes allowed for each input, for further inputs, and for each keyword ("" for any
+    other).
 
     `**attributes: Annotated[Any, other]` stands for the keywords of the function `other`.
     """

@@ -9,7 +9,8 @@ from lowerpy.errors import InvalidModel, Unsupported
 from lowerpy.importers.onnx import wire
 from lowerpy.importers.onnx.external import ExternalData
 from lowerpy.importers.onnx.proto import SparseTensorProto, TensorProto, TypeProto
-from lowerpy.ir import Array, DType, Shape, TensorType, Value, constant, ops, unknown
+from lowerpy.ir import Array, DType, Shape, TensorType, Value, constant, unknown
+from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.types import MAX_RANK
 
 DTYPES = {
@@ -30,7 +31,8 @@ DTYPES = {
     26: DType.INT2,
 }
 CODES = {dtype: code for code, dtype in DTYPES.items()}
-# No target computes in these, but weights stored so are read, exactly, as float32. The values are bits.
+# No target computes in these, but weights stored so are read, exactly, as float32. The values are
+# bits.
 NARROW_FLOATS = {16: 16, 17: 8, 18: 8, 19: 8, 20: 8, 23: 4, 24: 8}
 # The most elements that the importer makes up, as opposed to reads, for one constant.
 MAX_COMPUTED = 2**26
@@ -47,9 +49,13 @@ def element_type(code: int) -> DType:
 
 
 def tensor_type(declared: TypeProto) -> TensorType:
-    """Each dynamic size gets a symbol of its own, since files reuse one name for unrelated sizes."""
+    """Each dynamic size gets a symbol of its own, since files reuse one name for
+    unrelated sizes.
+    """
     if (tensor := declared.tensor_type) is None:
-        raise Unsupported("it is not declared as a tensor; sequences, maps and optionals are not supported")
+        raise Unsupported(
+            "it is not declared as a tensor; sequences, maps and optionals are not supported"
+        )
     if tensor.shape is None:
         return TensorType(element_type(tensor.elem_type), None)
     _check_shape([max(d.dim_value, 1) for d in tensor.shape.dim])
@@ -67,13 +73,17 @@ def _check_shape(shape: Any) -> None:
 
 def check_sizes(shape: Shape) -> None:
     for size in shape:
-        if isinstance(size, int) and size >= ops.ENDLESS:
-            raise Unsupported(f"an axis of length {size} is past the limit of the targets' 32-bit sizes")
+        if isinstance(size, int) and size >= ENDLESS:
+            raise Unsupported(
+                f"an axis of length {size} is past the limit of the targets' 32-bit sizes"
+            )
 
 
 def check_computable(count: int) -> None:
     if count > MAX_COMPUTED:
-        raise Unsupported(f"it needs a constant of {count} elements, past the limit of {MAX_COMPUTED}")
+        raise Unsupported(
+            f"it needs a constant of {count} elements, past the limit of {MAX_COMPUTED}"
+        )
 
 
 def read_tensor(tensor: TensorProto | SparseTensorProto, external: ExternalData) -> Value:
@@ -87,7 +97,9 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, external: ExternalData)
     size = (count * bits + 7) // 8
     stored = _stored_bytes(tensor, dtype, bits, size, external)
     if stored.size != size:
-        raise InvalidModel(f"it has {stored.size} bytes of data, but {list(tensor.dims)} takes {size}")
+        raise InvalidModel(
+            f"it has {stored.size} bytes of data, but {list(tensor.dims)} takes {size}"
+        )
     if bits < 8:
         stored = unpacked(stored, bits, signed=dtype.numpy.kind == "i")[:count]
     if code in NARROW_FLOATS:
@@ -98,15 +110,25 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, external: ExternalData)
     return constant(elements.reshape(tensor.dims), dtype)
 
 
-def _stored_bytes(tensor: TensorProto, dtype: DType, bits: int, size: int, external: ExternalData) -> Array:
+def _stored_bytes(
+    tensor: TensorProto, dtype: DType, bits: int, size: int, external: ExternalData
+) -> Array:
     if tensor.data_location == _EXTERNAL:
         return np.frombuffer(external.read(tensor, size), np.uint8)
     if tensor.raw_data:
         return np.frombuffer(tensor.raw_data, np.uint8)
     if dtype.is_float and bits >= 32:
-        return np.frombuffer(_joined(tensor.float_data if bits == 32 else tensor.double_data), np.uint8)
-    fields = {DType.INT64: tensor.int64_data, DType.UINT32: tensor.uint64_data, DType.UINT64: tensor.uint64_data}
-    words = wire.varints(_joined(fields.get(dtype, tensor.int32_data)), np.dtype(f"u{max(bits // 8, 1)}"))
+        return np.frombuffer(
+            _joined(tensor.float_data if bits == 32 else tensor.double_data), np.uint8
+        )
+    fields = {
+        DType.INT64: tensor.int64_data,
+        DType.UINT32: tensor.uint64_data,
+        DType.UINT64: tensor.uint64_data,
+    }
+    words = wire.varints(
+        _joined(fields.get(dtype, tensor.int32_data)), np.dtype(f"u{max(bits // 8, 1)}")
+    )
     return words.view(np.uint8)
 
 
@@ -123,7 +145,10 @@ def unpacked(packed: Array, bits: int, signed: bool = False) -> Array:
 
 def _densified(tensor: SparseTensorProto, external: ExternalData) -> Value:
     check_computable(count := math.prod(tensor.dims))
-    values, indices = read_tensor(tensor.values, external), read_tensor(tensor.indices, external).data
+    values, indices = (
+        read_tensor(tensor.values, external),
+        read_tensor(tensor.indices, external).data,
+    )
     dense = np.zeros(count, values.dtype.numpy)
     try:
         places = (indices, [count]) if indices.ndim == 1 else (indices.T, tensor.dims)

@@ -1,6 +1,7 @@
 """Turn ONNX nodes into IR values: by a handler, or by expanding a function's body."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lowerpy.errors import LowerpyError, Unsupported, within
@@ -18,7 +19,7 @@ from lowerpy.importers.onnx.proto import (
     SparseTensorProto,
     TensorProto,
 )
-from lowerpy.importers.onnx.registry import Malformed, Pile
+from lowerpy.importers.onnx.registry import Malformed, Pile, UseFunctionBody
 from lowerpy.importers.onnx.tensors import check_sizes, read_tensor
 from lowerpy.ir import Origin, Value, ops
 from lowerpy.ir.graph import MAX_NESTING
@@ -82,7 +83,9 @@ class Translator:
         except LowerpyError as error:
             raise Malformed(str(error)) from None
 
-    def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str], names: Names, frame: Frame) -> list[Any]:
+    def run(
+        self, nodes: Sequence[NodeProto], outputs: Sequence[str], names: Names, frame: Frame
+    ) -> list[Any]:
         """Translate sorted nodes, and give the values of `outputs`."""
         for position, node in enumerate(nodes):
             try:
@@ -108,14 +111,19 @@ class Translator:
     def translate(self, node: NodeProto, names: Names, frame: Frame) -> None:
         self._budget -= 1
         if self._budget < 0:
-            raise TooLarge(f"functions, loops and branches expand the model over {GROWTH} times, past the limit")
+            raise TooLarge(
+                f"functions, loops and branches expand the model over {GROWTH} times, past the "
+                "limit"
+            )
         inputs = [self.lookup(name, names) for name in node.input]
         while inputs and not node.input[len(inputs) - 1]:
             inputs.pop()
         count = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
         origin = frame.origin or Origin(name_of(node), node.op_type)
         try:
-            results = self._results(node, inputs, self.attributes(node, names, frame), count, frame, origin)
+            results = self._results(
+                node, inputs, self.attributes(node, names, frame), count, frame, origin
+            )
         except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             raise Malformed(f"its inputs and attributes do not fit together ({error})") from error
         if len(results) < count:
@@ -129,12 +137,21 @@ class Translator:
                     _name_quantized_twin(result)
 
     def _results(
-        self, node: NodeProto, inputs: list[Any], attributes: Names, count: int, frame: Frame, origin: Origin
+        self,
+        node: NodeProto,
+        inputs: list[Any],
+        attributes: Names,
+        count: int,
+        frame: Frame,
+        origin: Origin,
     ) -> list[Any]:
         domain = domain_of(node)
         opset = frame.opsets.get(domain, 1)
         if handler := handlers.find(domain, node.op_type):
-            return as_list(handler(inputs, attributes, opset=opset, outputs=count, notes=self.notes))
+            with suppress(UseFunctionBody):
+                return as_list(
+                    handler(inputs, attributes, opset=opset, outputs=count, notes=self.notes)
+                )
         function = self.functions.get((domain, node.op_type, node.overload))
         if function is None:
             padded = inputs + [None] * (len(node.input) - len(inputs))
@@ -147,13 +164,20 @@ class Translator:
         opsets = {**frame.opsets, **opsets_of(function)}
         frame = frame.deeper()._replace(opsets=opsets, attributes=defaults | attributes)
         if len(inputs) > len(function.input):
-            raise Malformed(f"it has {len(inputs)} inputs, but its function takes {len(function.input)}")
+            raise Malformed(
+                f"it has {len(inputs)} inputs, but its function takes {len(function.input)}"
+            )
         names = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         outputs = [inner if outer else "" for inner, outer in zip(function.output, node.output)]
-        return self.run(self.planner.sort(function.node, filter(None, outputs)).nodes, outputs, names, frame)
+        return self.run(
+            self.planner.sort(function.node, filter(None, outputs)).nodes, outputs, names, frame
+        )
 
     def attributes(self, node: NodeProto, names: Names, frame: Frame) -> Names:
-        decoded = ((attribute.name, self._attribute(attribute, names, frame)) for attribute in node.attribute)
+        decoded = (
+            (attribute.name, self._attribute(attribute, names, frame))
+            for attribute in node.attribute
+        )
         return {name: value for name, value in decoded if value is not None}
 
     def _attribute(self, attribute: AttributeProto, names: Names, frame: Frame) -> Any:
@@ -172,13 +196,22 @@ class Translator:
     def _subgraph(self, graph: GraphProto, outer: Names, frame: Frame) -> flow.Subgraph:
         def build(carry: flow.Carry, *arguments: Any) -> list[Any]:
             weights = {tensor.name for tensor in graph.initializer}
-            inputs = [x.name for at, x in enumerate(graph.input) if at < len(arguments) or x.name not in weights]
+            inputs = [
+                x.name
+                for at, x in enumerate(graph.input)
+                if at < len(arguments) or x.name not in weights
+            ]
             if len(arguments) != len(inputs):
                 raise Malformed(f"its subgraph takes {len(inputs)} inputs, not {len(arguments)}")
             names = {name: carry(self.lookup(name, outer)) for name in self.planner.captures(graph)}
             names.update(zip(inputs, arguments))
             self.add_weights(graph, names)
-            return self.run(self.planner.plan(graph).nodes, [y.name for y in graph.output], names, frame.deeper())
+            return self.run(
+                self.planner.plan(graph).nodes,
+                [y.name for y in graph.output],
+                names,
+                frame.deeper(),
+            )
 
         shapes = (x.type.tensor_type and x.type.tensor_type.shape for x in graph.input)
         ranks = [len(shape.dim) if shape else 0 for shape in shapes]
@@ -187,10 +220,17 @@ class Translator:
     def _loses_rank(self, node: NodeProto, names: Names) -> bool:
         if node.op_type != "If" or domain_of(node):
             return False
-        return any(isinstance(y, Value) and y.type.shape is None for y in map(names.get, node.output))
+        return any(
+            isinstance(y, Value) and y.type.shape is None for y in map(names.get, node.output)
+        )
 
     def _fork(
-        self, node: NodeProto, rest: Sequence[NodeProto], outputs: Sequence[str], names: Names, frame: Frame
+        self,
+        node: NodeProto,
+        rest: Sequence[NodeProto],
+        outputs: Sequence[str],
+        names: Names,
+        frame: Frame,
     ) -> list[Any]:
         """Move the nodes after an If into both its branches, which give results of different ranks.
 
@@ -220,8 +260,14 @@ def no_handler(node: NodeProto) -> str:
 
 
 def _name_quantized_twin(stored: Value) -> None:
-    """Passes keep the quantized form of ONNX's plain integers, so that needs a name to be found by."""
-    if stored.node and isinstance(stored.op, ops.TensorReinterpret) and (typed := stored.node.inputs[0]).node:
+    """Passes keep the quantized form of ONNX's plain integers, so that needs a name
+    to be found by.
+    """
+    if (
+        stored.node
+        and isinstance(stored.op, ops.TensorReinterpret)
+        and (typed := stored.node.inputs[0]).node
+    ):
         typed.name = typed.name or f"{stored.name}_scaled"
 
 

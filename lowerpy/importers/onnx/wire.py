@@ -82,7 +82,9 @@ def _varint(content: Content, at: int) -> tuple[int, int]:
 
 def _decode(cls: type[M], content: Content, view: memoryview, at: int, end: int, depth: int) -> M:
     if depth > MAX_DEPTH:
-        raise InvalidModel(f"the ONNX file nests more than {MAX_DEPTH // 3} graphs or types in one another")
+        raise InvalidModel(
+            f"the ONNX file nests more than {MAX_DEPTH // 3} graphs or types in one another"
+        )
     message = cls()
     found, fields = vars(message), cls.fields
     while at < end:

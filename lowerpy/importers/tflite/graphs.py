@@ -16,8 +16,9 @@ from lowerpy.importers.tflite.order import execution_order
 from lowerpy.importers.tflite.source import Source, item
 from lowerpy.importers.tflite.tensors import Tensors
 from lowerpy.ir import DType, Graph, Node, Origin, TensorType, Value, ops
-from lowerpy.ir.graph import MAX_NESTING
+from lowerpy.ir.graph import MAX_NESTING, StoredGraph
 from lowerpy.ir.op import require
+from lowerpy.ir.value import StoredOperator
 
 # Custom options are copied out of the file up to this size. Larger ones are compiled programs.
 MAX_COPIED_OPTIONS = 2**24
@@ -31,7 +32,10 @@ class GraphReader:
         self.graphs: dict[int, Graph] = {}
         self.open: list[int] = []
         self.depths: dict[Graph, int] = {}
-        require(plan is None or len(plan) % 4 == 0, "the offline memory plan is not a whole number of words")
+        require(
+            plan is None or len(plan) % 4 == 0,
+            "the offline memory plan is not a whole number of words",
+        )
         self.plan = np.frombuffer(plan or b"", np.int32)[MEMORY_PLAN_HEADER:].tolist()
         counts = (len(subgraph.get("tensors", ())) for subgraph in source.subgraphs)
         self.first_tensors = [0, *itertools.accumulate(counts)]
@@ -58,7 +62,9 @@ class GraphReader:
 
     def subgraph(self, index: int, table: Table, arguments: Sequence[Value | None]) -> Graph:
         if table.get("data_format") == "CHANNELS_FIRST":
-            raise Unsupported("the file declares itself channels-first, which circle has since retired")
+            raise Unsupported(
+                "the file declares itself channels-first, which circle has since retired"
+            )
         plan = self.plan[self.first_tensors[index] : self.first_tensors[index + 1]]
         tensors = Tensors(self.source, table.get("tensors", []), plan)
         given = itertools.chain(arguments, itertools.repeat(None))
@@ -76,7 +82,7 @@ class GraphReader:
         for y in outputs:
             require("unwritten" not in y.extra, f"nothing writes the output {y.name!r}")
         graph = Graph(inputs, outputs, table.get("name", ""), nodes=made)
-        graph.extra = {"index": index, "operators": len(operators), "fields": _handed_on(table)}
+        graph.stored = StoredGraph(index, len(operators), _handed_on(table))
         return graph
 
     def operator(self, table: Table, position: int, tensors: Tensors) -> list[Node]:
@@ -90,14 +96,25 @@ class GraphReader:
         options = {field: self.option(field, value, arguments) for field, value in options.items()}
         operator = Operator(builtin, inputs, name, options)
 
+        made: list[Node]
         if is_custom := builtin == "CUSTOM":
             builtin = code.get("custom_code", "")
-            made = [Node(ops.Opaque(builtin, tuple(types), self.custom_options(table), True), inputs, types)]
+            made = [
+                Node(
+                    ops.Opaque(builtin, tuple(types), self.custom_options(table), True),
+                    inputs,
+                    types,
+                )
+            ]
         elif not (made := nodes.modelled(operator, declared, self.source.schema)):
             made = [nodes.opaque(operator, types)]
         elif not all(map(_agree, made[-1].outputs, types)):
             # The runtime infers too, so neither shape can be trusted where the two differ.
-            made = [nodes.opaque(operator, [type.joined(y.type) for type, y in zip(types, made[-1].outputs)])]
+            made = [
+                nodes.opaque(
+                    operator, [type.joined(y.type) for type, y in zip(types, made[-1].outputs)]
+                )
+            ]
 
         node = made[-1]
         for at, value, stated in zip(indices, node.outputs, declared):
@@ -105,16 +122,19 @@ class GraphReader:
             if value.type.shape != stated.type.shape and not isinstance(node.op, ops.Opaque):
                 value.type = _refined(value.type, stated.type, tensors.is_sure(at))
             tensors.settle(at, value)
-        extra = {"version": code["version"], "form": form_of(made[0]), "position": position}
-        if kernel_options := {field: options[field] for field in KERNEL_OPTIONS if field in options}:
-            extra["options"] = kernel_options
         # Options of the other kind mean nothing to a standard runtime, but may to a vendor's.
         others = ("builtin_options", "builtin_options_2") if is_custom else ("custom_options",)
-        if fields := _handed_on(table, "mutating_variable_inputs", *others):
-            extra["fields"] = fields
-        if table.get("intermediates"):
-            extra["intermediates"] = [tensors.input(at) for at in table["intermediates"]]
-        node.origin = made[0].origin = Origin(declared[0].name if declared else f"#{position}", builtin, extra)
+        stored = StoredOperator(
+            version=code["version"],
+            form=form_of(made[0]),
+            position=position,
+            options={field: options[field] for field in KERNEL_OPTIONS if field in options},
+            fields=_handed_on(table, "mutating_variable_inputs", *others),
+            intermediates=tuple(filter(None, map(tensors.input, table.get("intermediates", ())))),
+        )
+        node.origin = made[0].origin = Origin(
+            declared[0].name if declared else f"#{position}", builtin, stored
+        )
         return made
 
     def option(self, field: str, value: Any, arguments: Sequence[Value | None]) -> Any:
@@ -123,7 +143,11 @@ class GraphReader:
             return value.tobytes() if value.dtype == np.uint8 else tuple(value.tolist())
         if not refers_to_subgraphs(field):
             return value
-        return tuple(map(self.graph, value)) if isinstance(value, tuple) else self.graph(value, arguments)
+        return (
+            tuple(map(self.graph, value))
+            if isinstance(value, tuple)
+            else self.graph(value, arguments)
+        )
 
     def custom_options(self, table: Table) -> bytes | memoryview:
         place = table["large_custom_options_offset"], table["large_custom_options_size"]
@@ -147,5 +171,7 @@ def _agree(inferred: Value, declared: TensorType) -> bool:
 def _refined(inferred: TensorType, declared: TensorType, is_sure: bool) -> TensorType:
     """The inferred type, with the sizes that only the file knows."""
     if inferred.shape is not None and declared.shape is not None and not is_sure:
-        declared = declared.with_shape(a if b == 1 else b for a, b in zip(inferred.shape, declared.shape))
+        declared = declared.with_shape(
+            a if b == 1 else b for a, b in zip(inferred.shape, declared.shape)
+        )
     return inferred if inferred.dtype is DType.RESOURCE else inferred.refined(declared)

@@ -19,13 +19,21 @@ def read(content: Content) -> Model:
     source = Source(content)
     root = source.model
     require(source.subgraphs, "the file has no subgraph")
-    metadata = [(entry.get("name", ""), source.buffer(entry["buffer"]).data) for entry in root.get("metadata", [])]
+    metadata = [
+        (entry.get("name", ""), source.buffer(entry["buffer"]).data)
+        for entry in root.get("metadata", [])
+    ]
     if "COMPRESSION_METADATA" in dict(metadata):
-        raise Unsupported("the weights are compressed for TFLite Micro; convert the uncompressed model")
+        raise Unsupported(
+            "the weights are compressed for TFLite Micro; convert the uncompressed model"
+        )
     reader = GraphReader(source, dict(metadata).get(MEMORY_PLAN))
 
     signatures = root.get("signature_defs", [])
-    entries = {index: reader.graph(index) for index in sorted({0, *(s["subgraph_index"] for s in signatures)})}
+    entries = {
+        index: reader.graph(index)
+        for index in sorted({0, *(s["subgraph_index"] for s in signatures)})
+    }
     # A custom operator or an application may call a subgraph that nothing else refers to.
     for index in range(len(source.subgraphs)):
         if index not in reader.graphs:
@@ -36,10 +44,14 @@ def read(content: Content) -> Model:
     positions = {index: position for position, index in enumerate(entries)}
     model.signatures = [_signature(table, source, positions) for table in signatures]
     model.metadata = list(metadata)
-    model.extra = {"metadata_buffer": [source.buffer(index) for index in root.get("metadata_buffer", ())]}
+    model.extra = {
+        "metadata_buffer": [source.buffer(index) for index in root.get("metadata_buffer", ())]
+    }
     model.attachment = attachment.detach(content, source.end)
     if not model.attachment and (rest := len(content) - source.end) > MAX_PADDING:
-        model.notes.append(f"left out {rest:,} bytes after the model's end, which nothing in it refers to")
+        model.notes.append(
+            f"left out {rest:,} bytes after the model's end, which nothing in it refers to"
+        )
     return model
 
 
@@ -53,7 +65,9 @@ def _signature(table: Table, source: Source, positions: dict[int, int]) -> Signa
         named = {}
         for end in table.get(side, []):
             if not (found := places.get(end["tensor_index"])):
-                raise InvalidModel(f"signature {key!r} names a tensor that is not among its graph's {side}")
+                raise InvalidModel(
+                    f"signature {key!r} names a tensor that is not among its graph's {side}"
+                )
             named[end.get("name", "")] = found.pop(0) if len(found) > 1 else found[0]
         return named
 

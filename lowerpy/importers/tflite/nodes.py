@@ -15,14 +15,19 @@ _MISFITS = (LowerpyError, ValueError, LookupError, TypeError, AttributeError, Ar
 
 
 def modelled(operator: Operator, declared: Sequence[Value], schema: Schema) -> list[Node]:
-    """Nodes with inferred shapes and declared element types, or none if the IR has no op for this form."""
+    """Nodes with inferred shapes and declared element types, or none if the IR has no op for this
+    form.
+    """
     row = BY_BUILTIN.get(operator.builtin)
     if row is None:
         return []
     for x in (*operator.inputs, *declared):
         if x and "unwritten" in x.extra:
             # Old files do not mark a recurrent layer's state as a variable.
-            require(issubclass(row.op, ops.Stateful), f"it reads {x}, which has no data and which nothing writes")
+            require(
+                issubclass(row.op, ops.Stateful),
+                f"it reads {x}, which has no data and which nothing writes",
+            )
         if x and ("unwritten" in x.extra or "unreadable" in x.extra):
             return []
     if row.table and operator.table != row.table:
@@ -45,7 +50,9 @@ def modelled(operator: Operator, declared: Sequence[Value], schema: Schema) -> l
         node = op.node(*operands, like=declared if is_quantized and not only_moves else ())
         if [y.dtype for y in node.outputs] != [y.dtype for y in declared] or not row.fits(node):
             return []
-        if is_quantized and any(y.quant != stated.quant for y, stated in zip(node.outputs, declared)):
+        if is_quantized and any(
+            y.quant != stated.quant for y, stated in zip(node.outputs, declared)
+        ):
             return [node, ops.TensorReinterpret(declared[0].quant).node(node.output)]
         return [node]
     except _MISFITS:
@@ -72,7 +79,9 @@ def _with_shape_operand(operator: Operator) -> Operator:
 
 
 def opaque(operator: Operator, types: Sequence[TensorType]) -> Node:
-    """`options` has the name of its table under "table", and refers to subgraphs by their position."""
+    """`options` has the name of its table under "table", and refers to subgraphs by
+    their position.
+    """
     graphs: list[Graph] = []
 
     def position(graph: Any) -> Any:
@@ -83,4 +92,8 @@ def opaque(operator: Operator, types: Sequence[TensorType]) -> Node:
 
     options = {k: position(v) if refers_to_subgraphs(k) else v for k, v in operator.options.items()}
     named = {"table": operator.table, **options} if operator.table else None
-    return Node(ops.Opaque(operator.builtin, tuple(types), named, False, tuple(graphs)), operator.inputs, types)
+    return Node(
+        ops.Opaque(operator.builtin, tuple(types), named, False, tuple(graphs)),
+        operator.inputs,
+        types,
+    )

@@ -8,7 +8,9 @@ from lowerpy.importers.tflite.source import item
 
 
 def execution_order(subgraph: Table) -> Sequence[int]:
-    """The file's own order, except that an operator comes forward where another needs its result."""
+    """The file's own order, except that an operator comes forward where another
+    needs its result.
+    """
     operators, tensors = subgraph.get("operators", []), subgraph.get("tensors", [])
 
     def name(index: int) -> str:
@@ -19,7 +21,9 @@ def execution_order(subgraph: Table) -> Sequence[int]:
         for index in operator.get("outputs", ()):
             item(tensors, index, f"operator {position}: tensor")
             if index in writers:
-                raise InvalidModel(f"tensor {name(index)} is written twice, or is both an input and a result")
+                raise InvalidModel(
+                    f"tensor {name(index)} is written twice, or is both an input and a result"
+                )
             writers[index] = position
 
     order: list[int] = []
@@ -36,7 +40,9 @@ def execution_order(subgraph: Table) -> Sequence[int]:
         entered.add(position)
         for index in reversed(early):
             if tensors[index]["is_variable"]:
-                raise Unsupported(f"the variable {name(index)} is read, and then written as a result")
+                raise Unsupported(
+                    f"the variable {name(index)} is read, and then written as a result"
+                )
             if writers[index] in entered:
                 raise InvalidModel(f"the graph has a cycle: tensor {name(index)} depends on itself")
             pending.append(writers[index])

@@ -24,7 +24,9 @@ def item(items: Sequence[T], index: int, what: str) -> T:
 
 class Source:
     def __init__(self, content: Content) -> None:
-        formats = [format for format, identifier in IDENTIFIERS.items() if content[4:8] == identifier]
+        formats = [
+            format for format, identifier in IDENTIFIERS.items() if content[4:8] == identifier
+        ]
         if not formats:
             raise InvalidModel("the file is neither TFLite nor circle")
         self.content, self.schema = content, schema_of(formats[0])
@@ -34,8 +36,11 @@ class Source:
             self.bytes_at(buffer["offset"], buffer["size"], buffer.get("data"))
             for buffer in self.model.get("buffers", [{"offset": 0, "size": 0}])
         ]
-        # A writer that knows of `has_rank` means something by its absence. For others, [] may be a scalar.
-        self.marks_ranks = any(x["has_rank"] for graph in self.subgraphs for x in graph.get("tensors", ()))
+        # A writer that knows of `has_rank` means something by its absence. For others, [] may be a
+        # scalar.
+        self.marks_ranks = any(
+            x["has_rank"] for graph in self.subgraphs for x in graph.get("tensors", ())
+        )
         self.codes = [(self._builtin(code), code) for code in self.model.get("operator_codes", [])]
 
     def bytes_at(self, offset: int, size: int, inside: Array | None) -> Array:
@@ -44,7 +49,8 @@ class Source:
             return NO_BYTES if inside is None else inside
         if offset + size > len(self.content):
             raise InvalidModel(
-                f"the file is cut off: it has {len(self.content):,} bytes, and a buffer ends at {offset + size:,}"
+                f"the file is cut off: it has {len(self.content):,} bytes, and a buffer ends at "
+                f"{offset + size:,}"
             )
         self.end = max(self.end, offset + size)
         return np.frombuffer(self.content, np.uint8, size, offset)
@@ -53,12 +59,15 @@ class Source:
         return item(self.buffers, index, "buffer")
 
     def _builtin(self, code: Table) -> str:
-        """Old files have only the narrow field. circle's own codes are negative, so the larger will not do."""
+        """Old files have only the narrow field. circle's own codes are negative, so the larger will
+        not do.
+        """
         narrow = code["deprecated_builtin_code"]
         is_wide = narrow in (0, self.schema.enums["BuiltinOperator"][_WIDE_CODE])
         number = code["builtin_code"] if is_wide else narrow
         if number not in self.schema.names["BuiltinOperator"]:
             raise Unsupported(
-                f"operator code {number} is not in the {self.schema.format} schema that lowerpy knows"
+                f"operator code {number} is not in the {self.schema.format} schema that lowerpy "
+                "knows"
             )
         return self.schema.names["BuiltinOperator"][number]

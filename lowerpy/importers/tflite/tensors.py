@@ -37,10 +37,14 @@ class Tensors:
         return value
 
     def parameter(self, index: int, argument: Value | None) -> Value:
-        """An input of a graph. A runtime gives it the shape of its `argument`, whatever the file declares."""
+        """An input of a graph. A runtime gives it the shape of its `argument`, whatever the file
+        declares.
+        """
         value = self.input(index)
         if argument and value.type.shape and self.source.marks_ranks and not self.is_sure(index):
-            value.type = value.type.with_shape(unknown() if size == 1 else size for size in value.shape)
+            value.type = value.type.with_shape(
+                unknown() if size == 1 else size for size in value.shape
+            )
         if argument and not value.type.shape_may_equal(argument.type.shape):
             value.type = value.type.joined(argument.type)
         self.settle(index, value)
@@ -50,7 +54,10 @@ class Tensors:
         """What the file says of an operator's result."""
         value = self._read(index, may_be_constant=False)
         if value.is_variable:
-            value.extra = {**value.extra, "fields": {**value.extra.get("fields", {}), "is_variable": True}}
+            value.extra = {
+                **value.extra,
+                "fields": {**value.extra.get("fields", {}), "is_variable": True},
+            }
         return value
 
     def settle(self, index: int, value: Value) -> None:
@@ -75,13 +82,19 @@ class Tensors:
             error.within(f"tensor {table.get('name', index)!r}")
             raise
         if index < len(self.plan) and self.plan[index] != UNPLANNED:
-            value.extra = {**value.extra, "offset": self.plan[index], "planned_shape": table.get("shape", ())}
+            value.extra = {
+                **value.extra,
+                "offset": self.plan[index],
+                "planned_shape": table.get("shape", ()),
+            }
         self.values[index] = value
         return value
 
     def _value(self, table: Table, may_be_constant: bool) -> Value:
         if table.get("external_buffer"):
-            raise Unsupported("its weights are in a separate file, which lowerpy does not read for TFLite")
+            raise Unsupported(
+                "its weights are in a separate file, which lowerpy does not read for TFLite"
+            )
         dtype, name = DType[table["type"]], table.get("name", "")
         sizes, raw = table.get("shape", ()), self.source.buffer(table["buffer"])
         if len(sizes) > MAX_RANK or math.prod([size or 1 for size in sizes]) > MAX_ELEMENTS:
@@ -90,7 +103,9 @@ class Tensors:
         is_constant = may_be_constant and not table["is_variable"] and (raw.size > 0 or is_empty)
         shape = sizes if is_constant else _declared_shape(table)
         extra = _carried_fields(table, dtype)
-        quant = self._quantization(table, dtype, shape, extra) if table.get("quantization") else None
+        quant = (
+            self._quantization(table, dtype, shape, extra) if table.get("quantization") else None
+        )
         type = TensorType(dtype, shape, quant)
         if is_constant:
             value = _constant(table, type, raw, extra)
@@ -114,7 +129,9 @@ class Tensors:
         quant: Quantization | None = None
         if "details" in table:
             kind, details = table["details"]
-            details = details | {f: self._scales(details[f]) for f in _TENSORS_IN_DETAILS if f in details}
+            details = details | {
+                f: self._scales(details[f]) for f in _TENSORS_IN_DETAILS if f in details
+            }
             if quant := _blockwise(kind, details, tensor.get("shape", ())):
                 carried = {field: value for field, value in table.items() if field != "details"}
             else:
@@ -139,8 +156,14 @@ def _declared_shape(table: Table) -> Shape | None:
     sizes = table.get("shape_signature") or table.get("shape", ())
     if not sizes and not table["has_rank"]:
         return None
-    require(len(sizes) == len(table.get("shape", ())), "its shape and shape signature differ in rank")
-    return tuple([unknown() if size < 0 else size for size in sizes]) if sizes and min(sizes) < 0 else sizes
+    require(
+        len(sizes) == len(table.get("shape", ())), "its shape and shape signature differ in rank"
+    )
+    return (
+        tuple([unknown() if size < 0 else size for size in sizes])
+        if sizes and min(sizes) < 0
+        else sizes
+    )
 
 
 def _carried_fields(table: Table, dtype: DType) -> Table:
@@ -172,7 +195,9 @@ def _affine(scale: Array, zero_point: Any, axis: int, shape: Shape | None) -> Qu
     if len(scale) > 1 and shape is not None:
         # Some converters give a bias the axis of its filter.
         axis = 0 if len(shape) == 1 else axis
-        if not 0 <= axis < len(shape) or (isinstance(shape[axis], int) and shape[axis] != len(scale)):
+        if not 0 <= axis < len(shape) or (
+            isinstance(shape[axis], int) and shape[axis] != len(scale)
+        ):
             raise InvalidModel(f"its {len(scale)} scales do not fit axis {axis} of {list(shape)}")
     return Quantization(scale, zero_point if len(zero_point) else 0, axis if len(scale) > 1 else 0)
 
@@ -181,8 +206,15 @@ def _blockwise(kind: str, details: Table, shape: tuple[int, ...]) -> Quantizatio
     """The quantization, if it is plainly in blocks along the last axis."""
     if kind != "BlockwiseQuantization" or details.get("block_shape") or not shape:
         return None
-    require(details["scales"] and details["block_size"] > 0, "it has blocks, but no scales or no block size")
+    require(
+        details["scales"] and details["block_size"] > 0,
+        "it has blocks, but no scales or no block size",
+    )
     quant = StoredBlocks(details["scales"], details["zero_points"], shape, details["block_size"])
     shapes = quant.blocks, (math.prod(quant.blocks),)
     tensors = filter(None, quant.tensors)
-    return quant if all(x.is_constant and x.dtype.bits and x.shape in shapes for x in tensors) else None
+    return (
+        quant
+        if all(x.is_constant and x.dtype.bits and x.shape in shapes for x in tensors)
+        else None
+    )

@@ -1,4 +1,7 @@
-"""Custom operators that are common enough to run, by name. Each takes its options' bytes and its operands."""
+"""Custom operators that are common enough to run, by name.
+
+Each takes its options' bytes and its operands.
+"""
 
 from collections.abc import Callable
 
@@ -12,8 +15,12 @@ from lowerpy.ir.kernels.boxes import suppress
 from lowerpy.ir.types import Array
 
 
-def detection_post_process(raw: bytes, encoded: Array, scores: Array, anchors: Array) -> list[Array]:
-    """Decode an SSD's boxes and keep the best: their corners, classes and scores, and how many there are."""
+def detection_post_process(
+    raw: bytes, encoded: Array, scores: Array, anchors: Array
+) -> list[Array]:
+    """Decode an SSD's boxes and keep the best: their corners, classes and scores, and how many
+    there are.
+    """
     try:
         options = flexbuffers.Loads(bytes(raw))
         limit, classes = options["max_detections"], options["num_classes"]
@@ -26,13 +33,21 @@ def detection_post_process(raw: bytes, encoded: Array, scores: Array, anchors: A
     require_room(limit * 24)
 
     offsets = encoded[0, :, :4] / scales
-    centres, halves = offsets[:, :2] * anchors[:, 2:] + anchors[:, :2], np.exp(offsets[:, 2:]) * anchors[:, 2:] / 2
+    centres, halves = (
+        offsets[:, :2] * anchors[:, 2:] + anchors[:, :2],
+        np.exp(offsets[:, 2:]) * anchors[:, 2:] / 2,
+    )
     boxes, scores = np.hstack([centres - halves, centres + halves]), scores[0, :, -classes:]
-    overlap = float(np.nextafter(np.float32(overlap), np.float32(2)))  # Here a box may overlap by just that much.
+    overlap = float(
+        np.nextafter(np.float32(overlap), np.float32(2))
+    )  # Here a box may overlap by just that much.
     if options.get("use_regular_nms"):
         each = options.get("detections_per_class", 100)
         by_class = [suppress(boxes, column, column >= least, each, overlap) for column in scores.T]
-        kept, labels = np.concatenate(by_class), np.repeat(np.arange(classes), list(map(len, by_class)))
+        kept, labels = (
+            np.concatenate(by_class),
+            np.repeat(np.arange(classes), list(map(len, by_class))),
+        )
         best = np.argsort(-scores[kept, labels], kind="stable")[:limit]
         kept, labels = kept[best], labels[best]
     else:
@@ -47,9 +62,9 @@ def transposed_convolution_with_bias(raw: bytes, x: Array, w: Array, bias: Array
     """MediaPipe's. Its options are a C struct."""
     padding, across, down = np.frombuffer(raw, "<i4", 3).tolist()
     return [
-        ops.TransposedConv2D(stride=(down, across), padding="same" if padding == 1 else "valid").evaluate(
-            x, w, bias
-        )
+        ops.TransposedConv2D(
+            stride=(down, across), padding="same" if padding == 1 else "valid"
+        ).evaluate(x, w, bias)
     ]
 
 

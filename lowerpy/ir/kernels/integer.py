@@ -1,7 +1,7 @@
 """The 8-bit kernels whose rounding matters, as LiteRT's built-in kernels round.
 
-Computing in real numbers is off by a step in about one element of a hundred, always to the same side,
-and a deep network adds that up.
+Computing in real numbers is off by a step in about one element of a hundred, always to the same
+side, and a deep network adds that up.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lowerpy.ir import ops
+from lowerpy.ir.quantization import bias_type, multipliers
 from lowerpy.ir.types import Array
 from lowerpy.ir.value import Node
 
@@ -17,7 +18,9 @@ from lowerpy.ir.value import Node
 def evaluate(node: Node, operands: Sequence[Any]) -> Array | None:
     """The stored result, or None if the node is not one of these kernels."""
     op, ends = node.op, node.inputs[:1] + node.outputs
-    if not isinstance(op, ops.Linear | ops.AvgPool2D) or (op.activation and not op.activation.value):
+    if not isinstance(op, ops.Linear | ops.AvgPool2D) or (
+        op.activation and not op.activation.value
+    ):
         return None
     if not all(x.quant and x.quant.per_tensor and x.dtype.bits == 8 for x in ends):
         return None
@@ -26,21 +29,29 @@ def evaluate(node: Node, operands: Sequence[Any]) -> Array | None:
         means = op.average(operands[0].astype(np.float32))
         steps = np.trunc(means + np.copysign(0.5, means)) if x.quant == y.quant else None
     else:
-        steps = _linear(node, operands)
+        steps = _linear(op, node, operands)
     if steps is None:
         return None
-    bounds = y.quant.quantize(np.array(op.activation.value), y.dtype) if op.activation else y.dtype.bounds
+    bounds = (
+        y.quant.quantize(np.array(op.activation.value), y.dtype)
+        if op.activation
+        else y.dtype.bounds
+    )
     stored: Array = np.clip(steps, *bounds).astype(y.dtype.numpy)
     return stored
 
 
-def _linear(node: Node, operands: Sequence[Any]) -> Any:
-    op: Any = node.op
+def _linear(op: ops.Linear, node: Node, operands: Sequence[Any]) -> Any:
     x, w, bias, y = *node.inputs[:3], node.output
-    if not (y.quant and w.quant and not w.quant.block and (w.quant.per_tensor or w.quant.axis == op.output_axis)):
+    if not (
+        y.quant
+        and w.quant
+        and not w.quant.block
+        and (w.quant.per_tensor or w.quant.axis == op.output_axis)
+    ):
         return None
-    product = x.quant.scale.astype(np.float64) * w.quant.scale
-    if bias and not (bias.quant and np.allclose(bias.quant.scale, product, rtol=1e-3, atol=0)):
+    _, steps = bias_type(x, w.quant)
+    if bias and not (bias.quant and np.allclose(bias.quant.scale, steps.scale, rtol=1e-3, atol=0)):
         return None
     # Float32 holds these sums exactly up to 2**24, and its matrix product is the fast one.
     centred = [a - v.quant.spread(a.shape)[1].astype(np.float32) for v, a in zip((x, w), operands)]
@@ -48,6 +59,6 @@ def _linear(node: Node, operands: Sequence[Any]) -> Any:
     if bias:
         sums += operands[2].reshape(-1)
     # The factor is applied as a fraction and then as a shift, and each step rounds.
-    fraction, exponent = np.frexp(product / y.quant.scale)
+    fraction, exponent = np.frexp(multipliers(node))
     high = np.floor(sums * np.ldexp(fraction, np.maximum(exponent, 0)) + 0.5)
     return np.floor(high * np.ldexp(1.0, np.minimum(exponent, 0)) + 0.5) + y.quant.zero_point

@@ -14,15 +14,22 @@ Sizes = Sequence[int]
 CHUNK = 2**18
 
 
-def slide(x: Array, window: Sizes, stride: Sizes, dilation: Sizes, pads: Sequence[Sizes], fill: float) -> Array:
+def slide(
+    x: Array, window: Sizes, stride: Sizes, dilation: Sizes, pads: Sequence[Sizes], fill: float
+) -> Array:
     """A view of every window: [batch, *steps, *window, channels]."""
     if any(map(any, pads)):
         sizes = x.shape[1:-1]
-        padded = np.full((len(x), *(n + sum(pad) for n, pad in zip(sizes, pads)), x.shape[-1]), fill, x.dtype)
+        padded = np.full(
+            (len(x), *(n + sum(pad) for n, pad in zip(sizes, pads)), x.shape[-1]), fill, x.dtype
+        )
         padded[:, *(slice(before, before + n) for n, (before, _) in zip(sizes, pads))] = x
         x = padded
     x = np.ascontiguousarray(x)
-    rooms = [n - (size - 1) * gap - 1 for n, size, gap in zip(x.shape[1:-1], window, dilation, strict=True)]
+    rooms = [
+        n - (size - 1) * gap - 1
+        for n, size, gap in zip(x.shape[1:-1], window, dilation, strict=True)
+    ]
     if min(rooms) < 0:
         raise ValueError(f"a window of {list(window)} does not fit in {list(x.shape)}")
     steps = (room // step + 1 for room, step in zip(rooms, stride))
@@ -70,24 +77,36 @@ def _convolve_channels(windows: Array, w: Array) -> Array:
     steps, window = windows.shape[:first], w.shape[1:-1]
     filters = np.moveaxis(w.reshape(channels, -1, *window), 0, -1)
     if windows.strides[first - 1] == channels * windows.itemsize:
-        # A row's pixels lie side by side, so NumPy's inner loop can cover them all and not just one.
+        # A row's pixels lie side by side, so NumPy's inner loop can cover them all and not just
+        # one.
         rows = np.moveaxis(windows, first - 1, -2)
-        windows, filters = rows.reshape(*rows.shape[:-2], steps[-1] * channels), np.tile(filters, steps[-1])
+        windows, filters = (
+            rows.reshape(*rows.shape[:-2], steps[-1] * channels),
+            np.tile(filters, steps[-1]),
+        )
     labels = "ijk"[: len(window)]
     results = [np.einsum(f"...{labels}c,{labels}c->...c", windows, one.copy()) for one in filters]
     y: Array = results[0] if len(results) == 1 else np.stack(results, -1)
     return y.reshape(*steps, len(w))
 
 
-def scatter(x: Array, w: Array, stride: Sizes, dilation: Sizes, before: Sizes, sizes: Sizes) -> Array:
-    """A transposed convolution by a filter [outputs, *window, inputs], cut to `sizes` from `before`."""
+def scatter(
+    x: Array, w: Array, stride: Sizes, dilation: Sizes, before: Sizes, sizes: Sizes
+) -> Array:
+    """A transposed convolution by a filter [outputs, *window, inputs], cut to `sizes` from
+    `before`.
+    """
     window, lead = w.shape[1:-1], [max(-cut, 0) for cut in before]
     spans = [(n - 1) * step + 1 for n, step in zip(x.shape[1:-1], stride)]
-    reach = [first + span + (k - 1) * gap for first, span, k, gap in zip(lead, spans, window, dilation)]
+    reach = [
+        first + span + (k - 1) * gap for first, span, k, gap in zip(lead, spans, window, dilation)
+    ]
     kept = [slice(max(cut, 0), max(cut, 0) + n) for cut, n in zip(before, sizes)]
     y = np.zeros((len(x), *(max(n, part.stop) for n, part in zip(reach, kept)), len(w)), x.dtype)
     for tap in np.ndindex(window):
         starts = [first + k * gap for first, k, gap in zip(lead, tap, dilation)]
-        where = (slice(start, start + span, step) for start, span, step in zip(starts, spans, stride))
+        where = (
+            slice(start, start + span, step) for start, span, step in zip(starts, spans, stride)
+        )
         y[:, *where] += np.tensordot(x, w[:, *tap], (-1, -1))
     return y[:, *kept]

@@ -1,21 +1,213 @@
 """Every op, by family. `ops.Conv2D` and the like are the names to use."""
 
-from lowerpy.ir.ops.binary import *
-from lowerpy.ir.ops.control import *
-from lowerpy.ir.ops.detection import *
-from lowerpy.ir.ops.image import *
-from lowerpy.ir.ops.indexing import *
-from lowerpy.ir.ops.integer import *
-from lowerpy.ir.ops.legacy import *
-from lowerpy.ir.ops.legacy_pool import *
-from lowerpy.ir.ops.matrix import *
-from lowerpy.ir.ops.norms import *
-from lowerpy.ir.ops.quantize import *
-from lowerpy.ir.ops.random import *
-from lowerpy.ir.ops.recurrent import *
-from lowerpy.ir.ops.reduction import *
-from lowerpy.ir.ops.refused import *
-from lowerpy.ir.ops.shape import *
-from lowerpy.ir.ops.slicing import *
-from lowerpy.ir.ops.spatial import *
-from lowerpy.ir.ops.unary import *
+from lowerpy.ir.ops.attention import Attention as Attention
+from lowerpy.ir.ops.binary import (
+    Arithmetic as Arithmetic,
+    Binary as Binary,
+    Comparison as Comparison,
+    EltwiseAdd as EltwiseAdd,
+    EltwiseAnd as EltwiseAnd,
+    EltwiseAtan2 as EltwiseAtan2,
+    EltwiseBitXor as EltwiseBitXor,
+    EltwiseDiv as EltwiseDiv,
+    EltwiseEqual as EltwiseEqual,
+    EltwiseFloorDiv as EltwiseFloorDiv,
+    EltwiseFloorMod as EltwiseFloorMod,
+    EltwiseGreater as EltwiseGreater,
+    EltwiseGreaterEqual as EltwiseGreaterEqual,
+    EltwiseLess as EltwiseLess,
+    EltwiseLessEqual as EltwiseLessEqual,
+    EltwiseMax as EltwiseMax,
+    EltwiseMin as EltwiseMin,
+    EltwiseMul as EltwiseMul,
+    EltwiseNotEqual as EltwiseNotEqual,
+    EltwiseOr as EltwiseOr,
+    EltwisePow as EltwisePow,
+    EltwiseRightShift as EltwiseRightShift,
+    EltwiseSelect as EltwiseSelect,
+    EltwiseSquaredDifference as EltwiseSquaredDifference,
+    EltwiseSub as EltwiseSub,
+    PReLU as PReLU,
+)
+from lowerpy.ir.ops.control import (
+    AssignVariable as AssignVariable,
+    Call as Call,
+    CallOnce as CallOnce,
+    If as If,
+    Nested as Nested,
+    Opaque as Opaque,
+    ReadVariable as ReadVariable,
+    Stateful as Stateful,
+    VariableHandle as VariableHandle,
+    While as While,
+)
+from lowerpy.ir.ops.detection import NonMaxSuppression as NonMaxSuppression
+from lowerpy.ir.ops.formulas import (
+    EltwiseAcos as EltwiseAcos,
+    EltwiseAcosh as EltwiseAcosh,
+    EltwiseAsin as EltwiseAsin,
+    EltwiseAsinh as EltwiseAsinh,
+    EltwiseAtan as EltwiseAtan,
+    EltwiseAtanh as EltwiseAtanh,
+    EltwiseCosh as EltwiseCosh,
+    EltwiseExpm1 as EltwiseExpm1,
+    EltwiseLog1p as EltwiseLog1p,
+    EltwiseSinh as EltwiseSinh,
+    EltwiseTan as EltwiseTan,
+    Formula as Formula,
+    Mish as Mish,
+    Softplus as Softplus,
+    Softsign as Softsign,
+    Swish as Swish,
+)
+from lowerpy.ir.ops.image import (
+    BatchToSpace as BatchToSpace,
+    DepthToSpace as DepthToSpace,
+    Resize as Resize,
+    ResizeBilinear as ResizeBilinear,
+    ResizeNearest as ResizeNearest,
+    SpaceToBatch as SpaceToBatch,
+    SpaceToDepth as SpaceToDepth,
+)
+from lowerpy.ir.ops.indexing import (
+    EmbeddingLookup as EmbeddingLookup,
+    TensorGather as TensorGather,
+    TensorGatherND as TensorGatherND,
+    TensorNonZero as TensorNonZero,
+    TensorOneHot as TensorOneHot,
+    TensorReverseSequence as TensorReverseSequence,
+    TensorScatterND as TensorScatterND,
+    TensorTopK as TensorTopK,
+    TensorUpdateSlice as TensorUpdateSlice,
+)
+from lowerpy.ir.ops.integer import (
+    ConvInteger as ConvInteger,
+    DynamicQuantize as DynamicQuantize,
+    IntegerProduct as IntegerProduct,
+    MatMulInteger as MatMulInteger,
+)
+from lowerpy.ir.ops.legacy import (
+    BiasAdd as BiasAdd,
+    Codec as Codec,
+    DepthwiseFilterEncode as DepthwiseFilterEncode,
+    Elementwise as Elementwise,
+    FeatureDecode as FeatureDecode,
+    FeatureEncode as FeatureEncode,
+    FilterEncode as FilterEncode,
+    Gemm as Gemm,
+    Legacy as Legacy,
+    Reduce as Reduce,
+    ReduceMean as ReduceMean,
+)
+from lowerpy.ir.ops.legacy_pool import Pool as Pool
+from lowerpy.ir.ops.matrix import (
+    RFFT2D as RFFT2D,
+    FullyConnected as FullyConnected,
+    MatMul as MatMul,
+)
+from lowerpy.ir.ops.norms import (
+    InstanceNorm as InstanceNorm,
+    L2Normalize as L2Normalize,
+    LocalResponseNorm as LocalResponseNorm,
+    RMSNorm as RMSNorm,
+    RoPE as RoPE,
+    Standardize as Standardize,
+)
+from lowerpy.ir.ops.quantize import (
+    Densify as Densify,
+    Dequantize as Dequantize,
+    Quantize as Quantize,
+    Recode as Recode,
+)
+from lowerpy.ir.ops.random import (
+    Random as Random,
+    RandomNormal as RandomNormal,
+    RandomUniform as RandomUniform,
+)
+from lowerpy.ir.ops.recurrent import SVDF as SVDF, SequenceLSTM as SequenceLSTM
+from lowerpy.ir.ops.reduction import (
+    ReduceFunc as ReduceFunc,
+    Scan as Scan,
+    TensorArgReduce as TensorArgReduce,
+    TensorCumSum as TensorCumSum,
+    TensorLogSoftmax as TensorLogSoftmax,
+    TensorReduce as TensorReduce,
+    TensorSoftmax as TensorSoftmax,
+)
+from lowerpy.ir.ops.refused import Refused as Refused
+from lowerpy.ir.ops.shape import (
+    Reshaping as Reshaping,
+    TensorBroadcast as TensorBroadcast,
+    TensorFill as TensorFill,
+    TensorRange as TensorRange,
+    TensorReinterpret as TensorReinterpret,
+    TensorReshape as TensorReshape,
+    TensorShape as TensorShape,
+    TensorSqueeze as TensorSqueeze,
+    TensorTile as TensorTile,
+    TensorTranspose as TensorTranspose,
+    TensorUnsqueeze as TensorUnsqueeze,
+)
+from lowerpy.ir.ops.slicing import (
+    Padded as Padded,
+    TensorConcat as TensorConcat,
+    TensorConstantPad as TensorConstantPad,
+    TensorMirrorPad as TensorMirrorPad,
+    TensorReverse as TensorReverse,
+    TensorSlice as TensorSlice,
+    TensorSplit as TensorSplit,
+    TensorStack as TensorStack,
+    TensorStridedSlice as TensorStridedSlice,
+    TensorUnstack as TensorUnstack,
+)
+from lowerpy.ir.ops.spatial import (
+    AvgPool2D as AvgPool2D,
+    Conv2D as Conv2D,
+    Conv3D as Conv3D,
+    Convolution as Convolution,
+    DepthwiseConv2D as DepthwiseConv2D,
+    L2Pool2D as L2Pool2D,
+    Linear as Linear,
+    MaxPool2D as MaxPool2D,
+    Pool2D as Pool2D,
+    TransposedConv2D as TransposedConv2D,
+    TransposedConv3D as TransposedConv3D,
+    TransposedConvolution as TransposedConvolution,
+    Windowed as Windowed,
+)
+from lowerpy.ir.ops.unary import (
+    ELU as ELU,
+    GELU as GELU,
+    Cast as Cast,
+    Clamp as Clamp,
+    ComplexAbs as ComplexAbs,
+    ComplexImag as ComplexImag,
+    ComplexPart as ComplexPart,
+    ComplexReal as ComplexReal,
+    Eltwise as Eltwise,
+    EltwiseAbs as EltwiseAbs,
+    EltwiseCeil as EltwiseCeil,
+    EltwiseCos as EltwiseCos,
+    EltwiseErf as EltwiseErf,
+    EltwiseExp as EltwiseExp,
+    EltwiseFloor as EltwiseFloor,
+    EltwiseLog as EltwiseLog,
+    EltwiseNeg as EltwiseNeg,
+    EltwiseNot as EltwiseNot,
+    EltwiseRound as EltwiseRound,
+    EltwiseRsqrt as EltwiseRsqrt,
+    EltwiseSign as EltwiseSign,
+    EltwiseSin as EltwiseSin,
+    EltwiseSqrt as EltwiseSqrt,
+    EltwiseSquare as EltwiseSquare,
+    HardSwish as HardSwish,
+    LeakyReLU as LeakyReLU,
+    ReLU as ReLU,
+    ReLU0To1 as ReLU0To1,
+    ReLU6 as ReLU6,
+    ReLUN1To1 as ReLUN1To1,
+    Sigmoid as Sigmoid,
+    Tanh as Tanh,
+    Unary as Unary,
+    ZerosLike as ZerosLike,
+)

@@ -36,7 +36,12 @@ class Binary(Eltwise):
 
     def propagate(self, a: Value, b: Value) -> Any:
         on_sizes = type(self).on_sizes
-        if on_sizes is None or a.contents is None or b.contents is None or getattr(self, "activation", None):
+        if (
+            on_sizes is None
+            or a.contents is None
+            or b.contents is None
+            or getattr(self, "activation", None)
+        ):
             return None
         both = np.frompyfunc(lambda m, n: None if m is None or n is None else on_sizes(m, n), 2, 1)
         return np.asarray(both(symbolic(a), symbolic(b)), object)
@@ -53,7 +58,13 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _divide_sizes(a: Size, b: Size) -> Size | None:
     exact = b != 0 and a % b == 0
-    return a // b if exact or (b != 0 and dims.is_nonnegative(a) and dims.is_nonnegative(b)) else None
+    return (
+        a // b if exact or (b != 0 and dims.is_nonnegative(a) and dims.is_nonnegative(b)) else None
+    )
+
+
+def _floor_divide_sizes(a: Size, b: Size) -> Size | None:
+    return a // b if b else None
 
 
 def _power(a: Array, b: Array) -> Any:
@@ -75,6 +86,9 @@ def _negated(test: Callable[[Size, Size], bool | None]) -> Callable[[Size, Size]
     return lambda a, b: None if (result := test(a, b)) is None else not result
 
 
+_unequal = _negated(_equal)
+
+
 def _greater(a: Size, b: Size) -> bool | None:
     return _less(b, a)
 
@@ -91,8 +105,9 @@ class Comparison(Binary):
 class EltwiseAdd(Arithmetic, function=np.add, on_sizes=operator.add, commutative=True): ...
 class EltwiseSub(Arithmetic, function=np.subtract, on_sizes=operator.sub): ...
 class EltwiseMul(Arithmetic, function=np.multiply, on_sizes=operator.mul, commutative=True): ...
-class EltwiseDiv(Arithmetic, function=_divide, on_sizes=_divide_sizes): ...  # Integers round toward zero.
-class EltwiseFloorDiv(Binary, function=np.floor_divide, on_sizes=lambda a, b: a // b if b else None): ...
+# Integers round toward zero.
+class EltwiseDiv(Arithmetic, function=_divide, on_sizes=_divide_sizes): ...
+class EltwiseFloorDiv(Binary, function=np.floor_divide, on_sizes=_floor_divide_sizes): ...
 class EltwiseFloorMod(Binary, function=np.mod, on_sizes=lambda a, b: a % b if b else None): ...
 class EltwiseMax(Binary, function=np.maximum, on_sizes=dims.maximum, commutative=True): ...
 class EltwiseMin(Binary, function=np.minimum, on_sizes=dims.minimum, commutative=True): ...
@@ -103,7 +118,7 @@ class EltwiseOr(Binary, function=np.logical_or, commutative=True): ...
 class EltwiseBitXor(Binary, function=np.bitwise_xor, commutative=True): ...
 class EltwiseRightShift(Binary, function=lambda a, b: a >> np.clip(b, 0, 8 * a.itemsize - 1)): ...
 class EltwiseEqual(Comparison, function=np.equal, on_sizes=_equal, commutative=True): ...
-class EltwiseNotEqual(Comparison, function=np.not_equal, on_sizes=_negated(_equal), commutative=True): ...
+class EltwiseNotEqual(Comparison, function=np.not_equal, on_sizes=_unequal, commutative=True): ...
 class EltwiseLess(Comparison, function=np.less, on_sizes=_less): ...
 class EltwiseLessEqual(Comparison, function=np.less_equal, on_sizes=_negated(_greater)): ...
 class EltwiseGreater(Comparison, function=np.greater, on_sizes=_greater): ...
@@ -123,6 +138,8 @@ class PReLU(Binary, function=lambda x, slope: np.maximum(x, 0) + np.minimum(x, 0
 
 class EltwiseSelect(Eltwise, function=np.where):
     """`a` where the condition holds, else `b`."""
+
+    only_moves = True
 
     def infer(self, condition: Value, a: Value, b: Value) -> TensorType:
         require(condition.dtype is DType.BOOL, "the condition is not boolean")

@@ -30,7 +30,10 @@ def _check_arguments(graph: Graph, arguments: Sequence[Value]) -> None:
 
 
 def _joined(first: Sequence[Value], second: Sequence[Value]) -> list[TensorType]:
-    require([y.dtype for y in first] == [y.dtype for y in second], "its subgraphs disagree on the results")
+    require(
+        [y.dtype for y in first] == [y.dtype for y in second],
+        "its subgraphs disagree on the results",
+    )
     return [a.type.joined(b.type) for a, b in zip(first, second)]
 
 
@@ -45,8 +48,12 @@ class If(Nested):
             _check_arguments(branch, arguments)
         return _joined(self.then_branch.outputs, self.else_branch.outputs)
 
-    def execute(self, interpreter: Interpreter, node: Node, condition: Array, *arguments: Array) -> list[Array]:
-        return interpreter.run(self.then_branch if condition.item() else self.else_branch, arguments)
+    def execute(
+        self, interpreter: Interpreter, node: Node, condition: Array, *arguments: Array
+    ) -> list[Array]:
+        return interpreter.run(
+            self.then_branch if condition.item() else self.else_branch, arguments
+        )
 
 
 class While(Nested):
@@ -60,7 +67,10 @@ class While(Nested):
             _check_arguments(graph, values)
         require(len(self.condition.outputs) == 1, "the condition does not have one result")
         # What the body hands on untouched keeps the very type that it came with.
-        passed = [value if y is x else y for value, x, y in zip(values, self.body.inputs, self.body.outputs)]
+        passed = [
+            value if y is x else y
+            for value, x, y in zip(values, self.body.inputs, self.body.outputs)
+        ]
         return _joined(values, passed)
 
     def execute(self, interpreter: Interpreter, node: Node, *values: Array) -> Sequence[Array]:
@@ -70,7 +80,10 @@ class While(Nested):
 
 
 class Call(Nested):
-    """A named function (a StableHLO composite). A runtime may have a kernel for the name; `body` defines it."""
+    """A named function (a StableHLO composite).
+
+    A runtime may have a kernel for the name; `body` defines it.
+    """
 
     body: Graph
     function: str = ""
@@ -136,7 +149,9 @@ class AssignVariable(Stateful):
     def infer(self, handle: Value, value: Value) -> list[TensorType]:
         return []
 
-    def execute(self, interpreter: Interpreter, node: Node, handle: VariableHandle, value: Array) -> list[Array]:
+    def execute(
+        self, interpreter: Interpreter, node: Node, handle: VariableHandle, value: Array
+    ) -> list[Array]:
         interpreter.state[handle] = value
         return []
 
@@ -171,7 +186,11 @@ class Opaque(Stateful):
     def evaluate(self, *arrays: Any) -> Any:
         from lowerpy.ir.kernels.custom import KERNELS  # Few models need it.
 
-        return KERNELS[self.operator](self.options, *arrays) if self.operator in KERNELS else super().evaluate()
+        return (
+            KERNELS[self.operator](self.options, *arrays)
+            if self.operator in KERNELS
+            else super().evaluate()
+        )
 
     def __repr__(self) -> str:
         return f"Opaque({self.operator!r})"

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from lowerpy.ir import dims
-from lowerpy.ir.op import Op, require
-from lowerpy.ir.ops.shape import FIRST, sizes_in
+from lowerpy.ir.op import FIRST, Op, require
 from lowerpy.ir.ops.slicing import TensorConstantPad
 from lowerpy.ir.types import Array, TensorType
-from lowerpy.ir.value import Value
+from lowerpy.ir.value import Value, sizes_in
 
 
 class Resize(Op):
@@ -23,7 +22,9 @@ class Resize(Op):
         return x.type.with_shape([batch, height, width, channels])
 
     def positions(self, old: int, new: int) -> Array:
-        """Where each sample falls, counted from the image's edge; in float32, to round as runtimes do."""
+        """Where each sample falls, counted from the image's edge; in float32, to round as runtimes
+        do.
+        """
         corners = int(self.align_corners and new > 1)
         scale = np.float32(old - corners) / np.float32(new - corners)
         return (np.arange(new, dtype=np.float32) + 0.5 * self.half_pixel_centers) * scale
@@ -34,7 +35,9 @@ class ResizeNearest(Resize):
 
     def sources(self, old: int, new: int) -> Array:
         """The index that each sample copies."""
-        return np.minimum((self.positions(old, new) + 0.5 * self.align_corners).astype(np.int32), old - 1)
+        return np.minimum(
+            (self.positions(old, new) + 0.5 * self.align_corners).astype(np.int32), old - 1
+        )
 
     def evaluate(self, x: Array, size: Array) -> Array:
         for axis, new in enumerate(size.ravel().tolist(), 1):
@@ -48,7 +51,9 @@ class ResizeBilinear(Resize):
             last = x.shape[axis] - 1
             at = np.clip(self.positions(last + 1, new) - 0.5 * self.half_pixel_centers, 0, last)
             low = np.floor(at)
-            near, far = (x.take(np.minimum(low + step, last).astype(np.intp), axis) for step in (0, 1))
+            near, far = (
+                x.take(np.minimum(low + step, last).astype(np.intp), axis) for step in (0, 1)
+            )
             x = near + (far - near) * (at - low).reshape(-1, *[1] * (3 - axis))
         return x
 
@@ -79,25 +84,39 @@ class SpaceToDepth(Op):
 
     def infer(self, x: Value) -> TensorType:
         n, h, w, c = x.shape
-        return x.type.with_shape([n, _divided(h, self.block), _divided(w, self.block), c * self.block**2])
+        return x.type.with_shape(
+            [n, _divided(h, self.block), _divided(w, self.block), c * self.block**2]
+        )
 
     def evaluate(self, x: Array) -> Array:
         (n, h, w, c), b = x.shape, self.block
-        return x.reshape(n, h // b, b, w // b, b * c).swapaxes(2, 3).reshape(n, h // b, w // b, c * b * b)
+        return (
+            x.reshape(n, h // b, b, w // b, b * c)
+            .swapaxes(2, 3)
+            .reshape(n, h // b, w // b, c * b * b)
+        )
 
 
 class SpaceToBatch(Op):
     """Pad the spatial axes, then move each position within a block to its own batch."""
 
     block: tuple[int, ...]
+    only_moves = True
 
     def infer(self, x: Value, paddings: Value) -> TensorType:
         pads, count = sizes_in(paddings), len(self.block)
-        sizes = [_divided(x.shape[i + 1] + pads[2 * i] + pads[2 * i + 1], b) for i, b in enumerate(self.block)]
-        return x.type.with_shape([x.shape[0] * dims.product(self.block), *sizes, *x.shape[count + 1 :]])
+        sizes = [
+            _divided(x.shape[i + 1] + pads[2 * i] + pads[2 * i + 1], b)
+            for i, b in enumerate(self.block)
+        ]
+        return x.type.with_shape(
+            [x.shape[0] * dims.product(self.block), *sizes, *x.shape[count + 1 :]]
+        )
 
     def evaluate(self, x: Array, paddings: Array) -> Array:
-        x = TensorConstantPad().evaluate(x, np.pad(paddings, [(1, x.ndim - 1 - len(paddings)), (0, 0)]))
+        x = TensorConstantPad().evaluate(
+            x, np.pad(paddings, [(1, x.ndim - 1 - len(paddings)), (0, 0)])
+        )
         return np.concatenate([x[_phase(at, self.block)] for at in np.ndindex(self.block)])
 
 
@@ -109,8 +128,12 @@ class BatchToSpace(Op):
 
     def infer(self, x: Value, crops: Value) -> TensorType:
         cuts, count = sizes_in(crops), len(self.block)
-        sizes = [x.shape[i + 1] * b - cuts[2 * i] - cuts[2 * i + 1] for i, b in enumerate(self.block)]
-        return x.type.with_shape([_divided(x.shape[0], int(np.prod(self.block))), *sizes, *x.shape[count + 1 :]])
+        sizes = [
+            x.shape[i + 1] * b - cuts[2 * i] - cuts[2 * i + 1] for i, b in enumerate(self.block)
+        ]
+        return x.type.with_shape(
+            [_divided(x.shape[0], int(np.prod(self.block))), *sizes, *x.shape[count + 1 :]]
+        )
 
     def evaluate(self, x: Array, crops: Array) -> Array:
         parts = np.split(x, int(np.prod(self.block)))
@@ -118,7 +141,9 @@ class BatchToSpace(Op):
         y = np.empty([size * factor for size, factor in zip(parts[0].shape, factors)], x.dtype)
         for at, part in zip(np.ndindex(self.block), parts):
             y[_phase(at, self.block)] = part
-        return y[:, *(slice(before, size - after) for size, (before, after) in zip(y.shape[1:], crops))]
+        return y[
+            :, *(slice(before, size - after) for size, (before, after) in zip(y.shape[1:], crops))
+        ]
 
 
 def _phase(offsets: tuple[int, ...], block: tuple[int, ...]) -> Any:

@@ -6,10 +6,9 @@ import numpy as np
 
 from lowerpy.errors import NotKnown
 from lowerpy.ir.dims import unknown
-from lowerpy.ir.op import Op, require
-from lowerpy.ir.ops.shape import FIRST, sizes_in
+from lowerpy.ir.op import FIRST, Op, require
 from lowerpy.ir.types import Array, DType, TensorType
-from lowerpy.ir.value import Value
+from lowerpy.ir.value import Value, sizes_in
 
 
 def _checked(indices: Array) -> Array:
@@ -24,7 +23,10 @@ def _coordinates(indices: Array) -> tuple[Array, ...]:
 
 
 class TensorGather(Op):
-    """Take entries along `axis`. The first `batch_dims` axes are shared with the indices, which are >= 0."""
+    """Take entries along `axis`.
+
+    The first `batch_dims` axes are shared with the indices, which are >= 0.
+    """
 
     axis: int = 0
     batch_dims: int = 0
@@ -42,7 +44,9 @@ class TensorGather(Op):
             return np.asarray(x.take(_checked(indices), axis), x.dtype)
         grid = np.indices(indices.shape, sparse=True)[:batch]
         picked = np.moveaxis(x, axis, batch)[(*grid, _checked(indices))]
-        return np.moveaxis(picked, range(batch, indices.ndim), range(axis, axis + indices.ndim - batch))
+        return np.moveaxis(
+            picked, range(batch, indices.ndim), range(axis, axis + indices.ndim - batch)
+        )
 
 
 class EmbeddingLookup(Op):
@@ -92,10 +96,16 @@ class TensorScatterND(Op):
 
 
 class TensorUpdateSlice(Op):
-    """`x` with `update` written at `start`, which is moved as far as it takes for the update to fit."""
+    """`x` with `update` written at `start`, which is moved as far as it takes for the update to
+    fit.
+    """
+
+    only_moves = True
 
     def infer(self, x: Value, update: Value, start: Value) -> TensorType:
-        require(x.rank == update.rank and x.dtype is update.dtype, "the update differs in rank or type")
+        require(
+            x.rank == update.rank and x.dtype is update.dtype, "the update differs in rank or type"
+        )
         return x.type
 
     def evaluate(self, x: Array, update: Array, start: Array) -> Array:
@@ -106,12 +116,17 @@ class TensorUpdateSlice(Op):
 
 
 class TensorOneHot(Op):
-    """A new `axis` of length `depth`: `on` at the index and `off` elsewhere, also for one out of range."""
+    """A new `axis` of length `depth`: `on` at the index and `off` elsewhere, also for one out of
+    range.
+    """
 
     axis: int
+    only_moves = True
 
     def infer(self, indices: Value, depth: Value, on: Value, off: Value) -> TensorType:
-        return on.type.with_shape(indices.shape[: self.axis] + sizes_in(depth) + indices.shape[self.axis :])
+        return on.type.with_shape(
+            indices.shape[: self.axis] + sizes_in(depth) + indices.shape[self.axis :]
+        )
 
     def unranked(self, indices: Value, depth: Value, on: Value, off: Value) -> TensorType:
         return on.type.with_shape(None)
@@ -133,7 +148,10 @@ class TensorNonZero(Op):
 
 
 class TensorTopK(Op):
-    """The `k` largest along the last axis, in descending order, and their int32 indices. Ties keep order."""
+    """The `k` largest along the last axis, in descending order, and their int32 indices.
+
+    Ties keep order.
+    """
 
     def infer(self, x: Value, k: Value) -> list[TensorType]:
         (count,), length = sizes_in(k), x.shape[-1]
@@ -147,7 +165,9 @@ class TensorTopK(Op):
 
     def evaluate(self, x: Array, k: Array) -> list[Array]:
         # Negating would overflow integers, so sort the mirror image and mirror the result.
-        order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., : k.item()]
+        order = (
+            x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., : k.item()]
+        )
         return [np.take_along_axis(x, order, -1), order]
 
 
@@ -165,4 +185,6 @@ class TensorReverseSequence(Op):
         axes = (self.batch_axis, self.time_axis)
         steps, ends = np.arange(x.shape[self.time_axis]), lengths[:, None]
         source = np.where(steps < ends, ends - 1 - steps, steps)
-        return np.moveaxis(np.moveaxis(x, axes, (0, 1))[np.arange(len(ends))[:, None], source], (0, 1), axes)
+        return np.moveaxis(
+            np.moveaxis(x, axes, (0, 1))[np.arange(len(ends))[:, None], source], (0, 1), axes
+        )

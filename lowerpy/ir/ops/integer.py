@@ -1,4 +1,7 @@
-"""ONNX's dynamic quantization, kept whole so that a pass can find it. The integers have no quantized type."""
+"""ONNX's dynamic quantization, kept whole so that a pass can find it.
+
+The integers have no quantized type.
+"""
 
 from lowerpy.ir import build
 from lowerpy.ir.op import Composite
@@ -18,17 +21,23 @@ def rounded_to(dtype: DType, steps: Value, zero: Value | int = 0) -> Value:
 
 
 def centred(x: Value, zero: Value) -> Value:
-    """x - zero in float32, where every runtime has fast kernels. Sums of products are exact up to 2 ** 24."""
+    """x - zero in float32, where every runtime has fast kernels.
+
+    Sums of products are exact up to 2 ** 24.
+    """
     x = build.cast(x, DType.FLOAT32)
     return x if zero.is_known and not zero.data.any() else x - build.cast(zero, DType.FLOAT32)
 
 
 class DynamicQuantize(Composite):
-    """`x` as uint8 over its own range, which is widened to take in 0; then the scale and the zero point."""
+    """`x` as uint8 over its own range, which is widened to take in 0; then the scale and the zero
+    point.
+    """
 
     def expand(self, x: Value) -> list[Value]:
         low, high = (
-            build.reshape(build.reduce(func, x, range(x.rank)), ()) for func in (ReduceFunc.MIN, ReduceFunc.MAX)
+            build.reshape(build.reduce(func, x, range(x.rank)), ())
+            for func in (ReduceFunc.MIN, ReduceFunc.MAX)
         )
         below = -build.minimum(low, 0)
         span = build.maximum(high, 0) + below
@@ -37,7 +46,11 @@ class DynamicQuantize(Composite):
         return [rounded_to(DType.UINT8, x / scale, zero), scale, build.cast(zero, DType.UINT8)]
 
     def unranked(self, x: Value) -> list[TensorType]:
-        return [TensorType(DType.UINT8, None), TensorType(DType.FLOAT32, ()), TensorType(DType.UINT8, ())]
+        return [
+            TensorType(DType.UINT8, None),
+            TensorType(DType.FLOAT32, ()),
+            TensorType(DType.UINT8, ()),
+        ]
 
 
 class IntegerProduct(Composite):
@@ -60,4 +73,6 @@ class ConvInteger(IntegerProduct):
     padding: Padding = "valid"
 
     def expand(self, x: Value, w: Value, x_zero: Value, w_zero: Value) -> Value:
-        return build.cast(Conv2D(**self.attributes)(centred(x, x_zero), centred(w, w_zero)), DType.INT32)
+        return build.cast(
+            Conv2D(**self.attributes)(centred(x, x_zero), centred(w, w_zero)), DType.INT32
+        )

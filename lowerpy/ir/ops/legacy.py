@@ -1,11 +1,21 @@
-"""The ops of mir and loco that newer ones replace. Importers emit them; the legacy passes lower them."""
+"""The ops of mir and loco that newer ones replace.
+
+Importers emit them; the legacy passes lower them.
+"""
 
 import functools
 from typing import Any, Literal
 
 from lowerpy.ir import build
 from lowerpy.ir.op import AnyOrder, Composite, normalize_axis, require
-from lowerpy.ir.ops.binary import EltwiseAdd, EltwiseDiv, EltwiseMax, EltwiseMin, EltwiseMul, EltwiseSub
+from lowerpy.ir.ops.binary import (
+    EltwiseAdd,
+    EltwiseDiv,
+    EltwiseMax,
+    EltwiseMin,
+    EltwiseMul,
+    EltwiseSub,
+)
 from lowerpy.ir.ops.matrix import MatMul
 from lowerpy.ir.ops.reduction import ReduceFunc, TensorReduce
 from lowerpy.ir.ops.shape import TensorSqueeze
@@ -57,7 +67,9 @@ class Reduce(Composite):
         return _reduced(x, TensorReduce(self.axes, self.func), self.keep_dims, like)
 
     def evaluate(self, x: Any) -> Any:
-        """Directly, since building the expansion on each run is a quarter of a transformer's time."""
+        """Directly, since building the expansion on each run is a quarter of a
+        transformer's time.
+        """
         y = TensorReduce(self.axes, self.func).evaluate(x)
         return y if self.keep_dims else y.squeeze(self.axes)
 

@@ -13,7 +13,8 @@ class Pool(Legacy):
     """Pools a channels-last tensor.
 
     With `ceil_mode`, a last window that overhangs the padding is kept if it starts before the
-    padding does. With `count_padding`, an average counts the padding as zeros, but not the overhang.
+    padding does. With `count_padding`, an average counts the padding as zeros, but not the
+    overhang.
     """
 
     kind: Literal["max", "average"]

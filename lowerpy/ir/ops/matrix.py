@@ -6,14 +6,16 @@ import numpy as np
 
 from lowerpy.ir import dims
 from lowerpy.ir.op import Op, require
-from lowerpy.ir.ops.shape import sizes_in
 from lowerpy.ir.ops.spatial import Linear
 from lowerpy.ir.types import Array, DType, TensorType
-from lowerpy.ir.value import Value
+from lowerpy.ir.value import Value, sizes_in
 
 
 class FullyConnected(Linear):
-    """x @ w.T + bias, for weights [outputs, inputs]. Without `keep_dims`, x is first made a matrix."""
+    """x @ w.T + bias, for weights [outputs, inputs].
+
+    Without `keep_dims`, x is first made a matrix.
+    """
 
     keep_dims: bool = False
 
@@ -43,14 +45,18 @@ class MatMul(Op):
         rows, inner = a.shape[-2:][:: -1 if self.transpose_a else 1]
         other, columns = b.shape[-2:][:: -1 if self.transpose_b else 1]
         dims.unify(inner, other, "the matrices' inner sizes")
-        return a.type.with_shape([*dims.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns])
+        return a.type.with_shape(
+            [*dims.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns]
+        )
 
     def evaluate(self, a: Array, b: Array) -> Any:
         return (a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b)
 
 
 class RFFT2D(Op):
-    """The Fourier transform of the last two axes, cut or padded to `lengths`; the last keeps its first half."""
+    """The Fourier transform of the last two axes, cut or padded to `lengths`; the last keeps its
+    first half.
+    """
 
     def infer(self, x: Value, lengths: Value) -> TensorType:
         rows, columns = sizes_in(lengths)

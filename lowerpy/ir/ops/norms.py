@@ -12,7 +12,9 @@ def _inverse_rms(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
 
 
 class Standardize(Composite, AlongAxes):
-    """(x - mean) / sqrt(variance + epsilon) over `axes`: layer, group and instance norm before their scale."""
+    """(x - mean) / sqrt(variance + epsilon) over `axes`: layer, group and instance norm before
+    their scale.
+    """
 
     epsilon: float
 
@@ -28,7 +30,9 @@ class InstanceNorm(Composite, Activated):
 
     def expand(self, x: Value, gamma: Value, beta: Value) -> Value:
         axes, shape = ((2,), [-1, 1]) if x.rank == 3 else (tuple(range(1, x.rank - 1)), [-1])
-        y = Standardize(axes, self.epsilon)(x) * build.reshape(gamma, shape) + build.reshape(beta, shape)
+        y = Standardize(axes, self.epsilon)(x) * build.reshape(gamma, shape) + build.reshape(
+            beta, shape
+        )
         return build.activate(y, self.activation)
 
 
@@ -61,13 +65,18 @@ class LocalResponseNorm(Composite):
         channels = build.static_size(x, -1)
         radius = min(self.radius, channels - 1)
         columns = build.reshape(EltwiseSquare()(x), [-1, channels, 1, 1])
-        means = ops.AvgPool2D((2 * radius + 1, 1))(build.pad(columns, [(0, 0), (radius, radius), (0, 0), (0, 0)]))
+        means = ops.AvgPool2D((2 * radius + 1, 1))(
+            build.pad(columns, [(0, 0), (radius, radius), (0, 0), (0, 0)])
+        )
         sums = build.reshape(means, x.shape, x) * (2 * radius + 1)
         return x * ops.EltwisePow()(sums * self.alpha + self.bias, constant(-self.beta, x.dtype))
 
 
 class RoPE(Composite):
-    """x * cos + rotated(x) * sin. The rotation pairs the last axis's halves, or if `interleaved` neighbours."""
+    """x * cos + rotated(x) * sin.
+
+    The rotation pairs the last axis's halves, or if `interleaved` neighbours.
+    """
 
     interleaved: bool = False
 

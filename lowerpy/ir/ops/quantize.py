@@ -1,4 +1,7 @@
-"""Ops that change how real numbers are stored. The interpreter does the scaling, so they only pass them on."""
+"""Ops that change how real numbers are stored.
+
+The interpreter does the scaling, so they only pass them on.
+"""
 
 from lowerpy.ir.op import AnyOrder, Op, Permutation
 from lowerpy.ir.types import Array, DType, Quantization, TensorType

@@ -6,13 +6,15 @@ import numpy as np
 
 from lowerpy.ir.interpreter import Interpreter
 from lowerpy.ir.ops.control import Stateful
-from lowerpy.ir.ops.shape import sizes_in
 from lowerpy.ir.types import Array, DType, TensorType
-from lowerpy.ir.value import Node, Value
+from lowerpy.ir.value import Node, Value, sizes_in
 
 
 class Random(Stateful):
-    """float32 numbers of `shape`, new on every call. With both seeds 0, each run draws other ones."""
+    """float32 numbers of `shape`, new on every call.
+
+    With both seeds 0, each run draws other ones.
+    """
 
     seed: int = 0
     seed2: int = 0
@@ -25,7 +27,9 @@ class Random(Stateful):
 
     def generator(self, interpreter: Interpreter, node: Node) -> Any:
         seeds = [self.seed % 2**64, self.seed2 % 2**64]
-        return interpreter.state.setdefault(node, np.random.default_rng(seeds if any(seeds) else None))
+        return interpreter.state.setdefault(
+            node, np.random.default_rng(seeds if any(seeds) else None)
+        )
 
 
 class RandomUniform(Random):

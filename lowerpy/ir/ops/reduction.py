@@ -28,13 +28,21 @@ class TensorReduce(AlongAxes):
 
     def infer(self, x: Value) -> TensorType:
         require(all(0 <= axis < x.rank for axis in self.axes), f"axes {self.axes} are out of range")
-        return x.type.with_shape(1 if axis in self.axes else size for axis, size in enumerate(x.shape))
+        return x.type.with_shape(
+            1 if axis in self.axes else size for axis, size in enumerate(x.shape)
+        )
 
     def evaluate(self, x: Array) -> Any:
         options = {}
         if self.func in (ReduceFunc.MAX, ReduceFunc.MIN) and not x.size:
             kind = x.dtype.kind
-            bounds = (-np.inf, np.inf) if kind == "f" else (0, 1) if kind == "b" else DType.of(x.dtype).bounds
+            bounds = (
+                (-np.inf, np.inf)
+                if kind == "f"
+                else (0, 1)
+                if kind == "b"
+                else DType.of(x.dtype).bounds
+            )
             options["initial"] = bounds[self.func is ReduceFunc.MIN]
         # NumPy widens integer sums and means; the IR does not.
         y = getattr(x, self.func.value)(self.axes, keepdims=True, **options)
@@ -47,7 +55,9 @@ class TensorReduce(AlongAxes):
 
 
 class TensorArgReduce(Op):
-    """The first index of the greatest (MAX) or least (MIN) element along `axis`, which is dropped."""
+    """The first index of the greatest (MAX) or least (MIN) element along `axis`,
+    which is dropped.
+    """
 
     func: ReduceFunc
     axis: int
@@ -108,4 +118,6 @@ class TensorLogSoftmax(Scan):
 
     def expand(self, x: Value) -> Value:
         shifted = x - build.reduce(ReduceFunc.MAX, x, [self.axis])
-        return shifted - EltwiseLog()(build.reduce(ReduceFunc.SUM, EltwiseExp()(shifted), [self.axis]))
+        return shifted - EltwiseLog()(
+            build.reduce(ReduceFunc.SUM, EltwiseExp()(shifted), [self.axis])
+        )

@@ -1,4 +1,6 @@
-"""The stand-in for an operator that an importer could not read, so that the rest can still be looked at."""
+"""The stand-in for an operator that an importer could not read, so that the rest can still be
+looked at.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +11,10 @@ from lowerpy.ir.value import NO_EXTRA, Value
 
 
 class Refused(Op):
-    """Only a lenient load makes one, and no exporter writes one. `types` are those that the file declares."""
+    """Only a lenient load makes one, and no exporter writes one.
+
+    `types` are those that the file declares.
+    """
 
     operator: str
     types: tuple[TensorType, ...]

@@ -7,16 +7,9 @@ import numpy as np
 from lowerpy.errors import InvalidModel, Unsupported
 from lowerpy.ir import dims
 from lowerpy.ir.dims import Shape, Size, unknown
-from lowerpy.ir.op import AnyOrder, Op, Permutation, require
+from lowerpy.ir.op import FIRST, AnyOrder, Op, Permutation, require
 from lowerpy.ir.types import Array, DType, Quantization, TensorType
-from lowerpy.ir.value import Value
-
-FIRST = slice(1)
-
-
-def sizes_in(vector: Value) -> Shape:
-    """The sizes that a vector holds, with a fresh unknown for each that is not known."""
-    return tuple(unknown() if size is None else size for size in vector.entries())
+from lowerpy.ir.value import Value, sizes_in
 
 
 class TensorShape(Op):
@@ -41,7 +34,11 @@ class Reshaping(Op):
         quant = x.quant
         if quant and not quant.per_tensor:
             before, size = dims.product(x.shape[: quant.axis]), x.shape[quant.axis]
-            axes = [a for a in range(len(shape)) if (dims.product(shape[:a]), shape[a]) == (before, size)]
+            axes = [
+                a
+                for a in range(len(shape))
+                if (dims.product(shape[:a]), shape[a]) == (before, size)
+            ]
             if quant.block or not axes:
                 raise Unsupported(f"reshaping {x} to {list(shape)} would split its quantized axis")
             quant = quant.along(axes[0])
@@ -75,7 +72,9 @@ class TensorSqueeze(Reshaping):
     def infer(self, x: Value) -> TensorType:
         if not all(dims.may_equal(x.shape[axis], 1) for axis in self.axes):
             raise InvalidModel(f"cannot squeeze axes {list(self.axes)} of {x.type}")
-        return self.reshaped(x, tuple(size for axis, size in enumerate(x.shape) if axis not in self.axes))
+        return self.reshaped(
+            x, tuple(size for axis, size in enumerate(x.shape) if axis not in self.axes)
+        )
 
     def evaluate(self, x: Array) -> Array:
         return x.squeeze(self.axes)
@@ -153,7 +152,9 @@ class TensorTile(AnyOrder):
     moves, per_axis = FIRST, (1,)
 
     def infer(self, x: Value, multiples: Value) -> TensorType:
-        return x.type.with_shape(size * n for size, n in zip(x.shape, sizes_in(multiples), strict=True))
+        return x.type.with_shape(
+            size * n for size, n in zip(x.shape, sizes_in(multiples), strict=True)
+        )
 
     def evaluate(self, x: Array, multiples: Array) -> Array:
         return np.tile(x, multiples.tolist())
@@ -184,7 +185,9 @@ class TensorRange(Op):
         elif start.dtype.is_integer and delta.is_known:
             (first,), (last,), (step,) = start.entries(), limit.entries(), delta.ints()
             if first is not None and last is not None:
-                length = dims.positive_part(dims.ceil_divide((last - first) * (step // abs(step)), abs(step)))
+                length = dims.positive_part(
+                    dims.ceil_divide((last - first) * (step // abs(step)), abs(step))
+                )
         return start.type.with_shape([length])
 
     def evaluate(self, start: Array, limit: Array, delta: Array) -> Any:

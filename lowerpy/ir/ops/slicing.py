@@ -7,21 +7,23 @@ import numpy as np
 
 from lowerpy.errors import NotKnown
 from lowerpy.ir import dims
-from lowerpy.ir.dims import Size, unknown
-from lowerpy.ir.op import AlongAxes, AlongAxis, AnyOrder, Op, Permutation, require
-from lowerpy.ir.ops.shape import FIRST, sizes_in
+from lowerpy.ir.dims import ENDLESS, Size, unknown
+from lowerpy.ir.op import FIRST, AlongAxes, AlongAxis, AnyOrder, Op, Permutation, require
 from lowerpy.ir.types import Array, TensorType
-from lowerpy.ir.value import Value
-
-# No axis is this long, so a slice bound of this size means "to the end".
-ENDLESS = 2**31 - 1
+from lowerpy.ir.value import Value, sizes_in
 
 
 def _common_shape(parts: tuple[Value, ...], but: int | None = None) -> list[Size]:
     shape = list(parts[0].shape)
     for part in parts[1:]:
-        require(part.dtype is parts[0].dtype and part.rank == len(shape), "its operands differ in type or rank")
-        shape = [a if axis == but else dims.unify(a, b) for axis, (a, b) in enumerate(zip(shape, part.shape))]
+        require(
+            part.dtype is parts[0].dtype and part.rank == len(shape),
+            "its operands differ in type or rank",
+        )
+        shape = [
+            a if axis == but else dims.unify(a, b)
+            for axis, (a, b) in enumerate(zip(shape, part.shape))
+        ]
     return shape
 
 
@@ -108,15 +110,24 @@ class TensorSlice(AnyOrder):
         for total, start, length in zip(x.shape, sizes_in(begin), sizes_in(size), strict=True):
             shape.append(total - start if length == -1 else length)
             beyond = start + shape[-1] - total
-            require(not isinstance(beyond, int) or beyond <= 0, f"the slice reaches past the end of {x.type}")
+            require(
+                not isinstance(beyond, int) or beyond <= 0,
+                f"the slice reaches past the end of {x.type}",
+            )
         return x.type.with_shape(shape)
 
     def evaluate(self, x: Array, begin: Array, size: Array) -> Array:
-        return x[tuple(slice(b, None if n == -1 else b + n) for b, n in zip(begin.tolist(), size.tolist()))]
+        return x[
+            tuple(
+                slice(b, None if n == -1 else b + n) for b, n in zip(begin.tolist(), size.tolist())
+            )
+        ]
 
 
 class TensorStridedSlice(Op):
-    """Python's indexing. Bit i of a mask makes entry i an open bound, `...`, `None` or a plain index."""
+    """Python's indexing. Bit i of a mask makes entry i an open bound, `...`, `None` or a plain
+    index.
+    """
 
     begin_mask: int = 0
     end_mask: int = 0
@@ -138,13 +149,19 @@ class TensorStridedSlice(Op):
             elif self.new_axis_mask >> i & 1:
                 index.append(None)
             else:
-                index.append((start or 0) if self.shrink_axis_mask >> i & 1 else slice(start, stop, step))
+                index.append(
+                    (start or 0) if self.shrink_axis_mask >> i & 1 else slice(start, stop, step)
+                )
         return index
 
     def infer(self, x: Value, begin: Value, end: Value, strides: Value) -> TensorType:
-        index = self.index(*([_UNKNOWN if n is None else n for n in v.entries()] for v in (begin, end, strides)))
+        index = self.index(
+            *([_UNKNOWN if n is None else n for n in v.entries()] for v in (begin, end, strides))
+        )
         skipped = x.rank - sum(item is not None and item is not ... for item in index)
-        require(skipped >= 0 and index.count(...) <= 1, f"the slice has too many entries for {x.type}")
+        require(
+            skipped >= 0 and index.count(...) <= 1, f"the slice has too many entries for {x.type}"
+        )
         at = index.index(...) if ... in index else len(index)
         index[at : at + 1] = [slice(None, None, 1)] * skipped
         shape: list[Size] = []
@@ -158,7 +175,9 @@ class TensorStridedSlice(Op):
         return x.type.with_shape(shape)
 
     def evaluate(self, x: Array, begin: Array, end: Array, strides: Array) -> Any:
-        return np.asarray(x[tuple(self.index(begin.tolist(), end.tolist(), strides.tolist()))], x.dtype)
+        return np.asarray(
+            x[tuple(self.index(begin.tolist(), end.tolist(), strides.tolist()))], x.dtype
+        )
 
     def permuted(self, perm: Permutation) -> Op | None:
         """Only for bounds that have an entry for every axis."""
@@ -174,7 +193,10 @@ _UNKNOWN = object()
 
 
 def _slice_length(size: Size, part: slice) -> Size:
-    if all(bound is None or isinstance(bound, int) for bound in (size, part.start, part.stop, part.step)):
+    if all(
+        bound is None or isinstance(bound, int)
+        for bound in (size, part.start, part.stop, part.step)
+    ):
         return len(range(*part.indices(size)))  # type: ignore[arg-type]
     if not isinstance(step := part.step, int):
         return unknown()
@@ -219,7 +241,9 @@ class Padded(AnyOrder):
         amounts = sizes_in(paddings)
         require(len(amounts) == 2 * x.rank, f"the paddings do not fit the rank of {x.type}")
         require(not any(isinstance(n, int) and n < 0 for n in amounts), "a padding is negative")
-        return x.type.with_shape(size + sum(amounts[2 * a : 2 * a + 2]) for a, size in enumerate(x.shape))
+        return x.type.with_shape(
+            size + sum(amounts[2 * a : 2 * a + 2]) for a, size in enumerate(x.shape)
+        )
 
 
 class TensorConstantPad(Padded):
@@ -232,7 +256,9 @@ class TensorConstantPad(Padded):
 
     def evaluate(self, x: Array, paddings: Array, value: Array | None = None) -> Array:
         pairs = list(zip(x.shape, paddings.reshape(-1, 2).tolist()))
-        y = np.full([n + sum(pair) for n, pair in pairs], 0 if value is None else value.item(), x.dtype)
+        y = np.full(
+            [n + sum(pair) for n, pair in pairs], 0 if value is None else value.item(), x.dtype
+        )
         y[tuple(slice(before, before + n) for n, (before, _) in pairs)] = x
         return y
 

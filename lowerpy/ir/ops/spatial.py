@@ -1,6 +1,6 @@
 """Convolutions and pools. They exist only channels-last, with TFLite's filter layouts."""
 
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -9,9 +9,8 @@ from lowerpy.ir import dims
 from lowerpy.ir.dims import Shape, Size
 from lowerpy.ir.kernels import windows
 from lowerpy.ir.op import Activated, require
-from lowerpy.ir.ops.shape import sizes_in
 from lowerpy.ir.types import Array, TensorType
-from lowerpy.ir.value import Node, Value
+from lowerpy.ir.value import Node, Value, sizes_in
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 # "same" pads so that the result has ceil(size / stride) steps, with the odd cell at the end.
@@ -54,27 +53,62 @@ class Windowed(Activated, kw_only=True):
         require(min(self.stride + self.dilation) > 0, "a stride or dilation is not positive")
         sizes = x.shape[1:-1]
         if self.padding == "same":
-            return x.type.with_shape([x.shape[0], *map(dims.ceil_divide, sizes, self.stride), channels])
-        rooms = [n + sum(pad) - k for n, pad, k in zip(sizes, self.pads(sizes, window), self.extents(window))]
+            return x.type.with_shape(
+                [x.shape[0], *map(dims.ceil_divide, sizes, self.stride), channels]
+            )
+        rooms = [
+            n + sum(pad) - k
+            for n, pad, k in zip(sizes, self.pads(sizes, window), self.extents(window))
+        ]
         if any(isinstance(room, int) and room < 0 for room in rooms):
             raise InvalidModel(f"a window of {list(window)} does not fit in {x.type}")
         steps = (room // stride + 1 for room, stride in zip(rooms, self.stride))
         return x.type.with_shape([x.shape[0], *steps, channels])
 
+    def window_at(self, node: Node[Any]) -> Shape:
+        """The window's sizes, which a convolution takes from its filter."""
+        raise NotImplementedError
+
+    def with_named_padding(self, node: Node[Any]) -> Self | None:
+        """This op with the "valid" or "same" that puts the node's windows in the same places."""
+        if isinstance(self.padding, str):
+            return self
+        wide, narrow, window = node.inputs[0], node.output, self.window_at(node)
+        if isinstance(self, TransposedConvolution):
+            wide, narrow = narrow, wide  # Runtimes work its padding out from the result's shape.
+        for word in ("valid", "same"):
+            named = self.replace(padding=word)
+            try:
+                starts = [before for before, _ in named.pads(wide.shape[1:-1], window)]
+                is_as_long = Value(named.slid(wide, window, 1)).shape[1:-1] == narrow.shape[1:-1]
+            except (NotKnown, InvalidModel):
+                continue
+            if is_as_long and starts == [before for before, _ in self.padding]:
+                return named
+        return None
+
     def windows(self, x: Array, window: tuple[int, ...], fill: float = 0) -> Array:
         """A view of every window: [batch, *steps, *window, channels]."""
-        return windows.slide(x, window, self.stride, self.dilation, self.pads(x.shape[1:-1], window), fill)
+        return windows.slide(
+            x, window, self.stride, self.dilation, self.pads(x.shape[1:-1], window), fill
+        )
 
 
 class Linear(Activated):
-    """An op on (x, weights, bias, ...), with one bias for each channel of the result, its last axis."""
+    """An op on (x, weights, bias, ...), with one bias for each channel of the result, its last
+    axis.
+    """
 
     # The axis of the weights that runs over the result's channels.
     output_axis: ClassVar[int] = 0
 
     def channels(self, w: Value, bias: Value | None) -> Size:
         channels = w.shape[self.output_axis]
-        return dims.unify(channels, bias.size, "the channels of weights and bias") if bias else channels
+        return (
+            dims.unify(channels, bias.size, "the channels of weights and bias")
+            if bias
+            else channels
+        )
 
     def finish(self, y: Array, bias: Array | None) -> Array:
         if bias is not None:
@@ -87,12 +121,17 @@ class Convolution(Windowed, Linear):
         """The spatial sizes within a filter's shape."""
         return filter_shape[1:-1]
 
+    def window_at(self, node: Node[Any]) -> Shape:
+        return tuple(self.window(node.inputs[1].static_shape))
+
     def as_grouped(self, w: Array) -> Array:
         """The filter as [outputs, *window, inputs of one group]."""
         return w
 
     def evaluate(self, x: Array, w: Array, bias: Array | None = None) -> Array:
-        return self.finish(windows.convolve(self.windows(x, self.window(w.shape)), self.as_grouped(w)), bias)
+        return self.finish(
+            windows.convolve(self.windows(x, self.window(w.shape)), self.as_grouped(w)), bias
+        )
 
 
 class Conv2D(Convolution):
@@ -159,8 +198,13 @@ class TransposedConvolution(Convolution):
         parts = zip(sizes, self.stride, self.extents(window), self.pads(sizes, window), strict=True)
         return [(size - 1) * stride + extent - sum(pad) for size, stride, extent, pad in parts]
 
-    def infer(self, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None) -> TensorType:
-        require(x.rank == w.rank == len(self.stride) + 2, f"{self.name} cannot take {x.type}: wrong rank")
+    def infer(
+        self, x: Value, w: Value, bias: Value | None = None, shape: Value | None = None
+    ) -> TensorType:
+        require(
+            x.rank == w.rank == len(self.stride) + 2,
+            f"{self.name} cannot take {x.type}: wrong rank",
+        )
         dims.unify(x.shape[-1], w.shape[-1], "the channels of input and filter")
         window = self.window(w.shape)
         sizes = sizes_in(shape)[1:-1] if shape else self.sizes(x.shape[1:-1], window)
@@ -172,11 +216,15 @@ class TransposedConvolution(Convolution):
             require(fits, f"the result's shape {list(shape.entries())} does not fit {x.type}")
         return result
 
-    def evaluate(self, x: Array, w: Array, bias: Array | None = None, shape: Array | None = None) -> Array:
+    def evaluate(
+        self, x: Array, w: Array, bias: Array | None = None, shape: Array | None = None
+    ) -> Array:
         window = self.window(w.shape)
         sizes: Any = self.sizes(x.shape[1:-1], window) if shape is None else shape.tolist()[1:-1]
         before = [pad[0] for pad in self.pads(sizes, window)]
-        return self.finish(windows.scatter(x, self.as_grouped(w), self.stride, self.dilation, before, sizes), bias)
+        return self.finish(
+            windows.scatter(x, self.as_grouped(w), self.stride, self.dilation, before, sizes), bias
+        )
 
 
 class TransposedConv2D(TransposedConvolution):
@@ -205,6 +253,9 @@ class Pool2D(Windowed):
     def infer(self, x: Value) -> TensorType:
         require(min(self.window) > 0, "the window is empty")
         return self.slid(x, self.window, x.shape[-1])
+
+    def window_at(self, node: Node[Any]) -> Shape:
+        return self.window
 
     def average(self, x: Array) -> Any:
         cells = windows.combine(np.add, self.windows(np.ones_like(x[:1, ..., :1]), self.window))

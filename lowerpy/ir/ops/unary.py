@@ -68,7 +68,9 @@ class EltwiseRsqrt(Unary, function=lambda x: 1 / np.sqrt(x)):
 class EltwiseErf(Unary, function=special.erf):
     def expand(self, x: Value) -> Value:
         """No target has it. This is `special.erf`'s own formula, good to 2e-7."""
-        result: Value = Tanh()(special.erf_as_tanh_argument(build.clip(x, -special.ERF_FLAT, special.ERF_FLAT)))
+        result: Value = Tanh()(
+            special.erf_as_tanh_argument(build.clip(x, -special.ERF_FLAT, special.ERF_FLAT))
+        )
         return result
 
 
@@ -81,7 +83,9 @@ class Clamp(Unary):
     def __init_subclass__(cls, bounds: tuple[float, float]) -> None:
         super().__init_subclass__()
         cls.bounds = bounds
-        cls.fused = next((activation for activation in Activation if activation.value == bounds), None)
+        cls.fused = next(
+            (activation for activation in Activation if activation.value == bounds), None
+        )
 
     def evaluate(self, x: Array) -> Any:
         low, high = self.bounds
@@ -153,7 +157,11 @@ class Cast(Eltwise):
         # Sizes fit 32 bits, but a number beside them may not.
         if x.dtype.is_integer and self.dtype in (DType.INT32, DType.INT64):
             contents, (low, high) = symbolic(x), self.dtype.bounds
-            return contents if all(low <= n <= high for n in contents.flat if isinstance(n, int)) else None
+            return (
+                contents
+                if all(low <= n <= high for n in contents.flat if isinstance(n, int))
+                else None
+            )
         return None
 
 

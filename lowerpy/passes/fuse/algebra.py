@@ -1,4 +1,6 @@
-"""Normal forms of float arithmetic, so that one rule covers every order in which a formula is spelled."""
+"""Normal forms of float arithmetic, so that one rule covers every order in which a formula is
+spelled.
+"""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -18,7 +20,9 @@ _LARGEST_COEFFICIENT = 2.0**20
 
 
 class Polynomial:
-    """A value as a sum of products of atoms: values that are shared, or that arithmetic does not make."""
+    """A value as a sum of products of atoms: values that are shared, or that arithmetic does not
+    make.
+    """
 
     def __init__(self, value: Value) -> None:
         self._numbers: list[float] = []
@@ -32,7 +36,9 @@ class Polynomial:
         )
 
     def is_close(self, found: float, expected: float) -> bool:
-        """Within the rounding of the source's constants, which in a float16 model have three digits."""
+        """Within the rounding of the source's constants, which in a float16 model have three
+        digits.
+        """
         with np.errstate(over="ignore"):
             from_float16 = all(float(np.float16(n)) == n for n in self._numbers)
         return abs(found - expected) <= abs(expected) * (1e-3 if from_float16 else 1e-5)
@@ -42,11 +48,16 @@ class Polynomial:
             self._numbers.append(n)
             return {(): n}
         inside = depth < MAX_DEPTH and operands(value, ops.Eltwise)
-        terms = self._of_node(value.node, depth + 1) if value.node and (depth == 0 or inside) else None
+        terms = (
+            self._of_node(value.node, depth + 1) if value.node and (depth == 0 or inside) else None
+        )
         return terms if terms and len(terms) <= _MAX_TERMS else {(value,): 1.0}
 
     def _of_node(self, node: Node, depth: int) -> Terms | None:
-        if not isinstance(node.op, (*AFFINE, ops.EltwiseSquare, ops.EltwisePow)) or node.is_quantized:
+        if (
+            not isinstance(node.op, (*AFFINE, ops.EltwiseSquare, ops.EltwisePow))
+            or node.is_quantized
+        ):
             return None
         parts = [self._expand(x, depth) for x in node.inputs]
         a, b = parts[0], parts[-1]
@@ -68,7 +79,9 @@ class Polynomial:
 
 
 def polynomial_of(value: Value) -> Polynomial:
-    """As `Polynomial`, for an operand: a shared value, or one with a fused activation, is an atom."""
+    """As `Polynomial`, for an operand: a shared value, or one with a fused
+    activation, is an atom.
+    """
     result = Polynomial(value)
     if not operands(value, ops.Eltwise):
         result.terms = {(value,): 1.0}
@@ -91,7 +104,10 @@ def _times(a: Terms, b: Terms) -> Terms:
 
 
 class Affine(NamedTuple):
-    """x * scale + shift, in place of `steps` ops. Both are vectors: along `axis`, or if that is None of one."""
+    """x * scale + shift, in place of `steps` ops.
+
+    Both are vectors: along `axis`, or if that is None of one.
+    """
 
     x: Value
     scale: Array
@@ -101,7 +117,9 @@ class Affine(NamedTuple):
 
     @staticmethod
     def of(node: Node) -> "Affine | None":
-        """What one node does before its activation, if that is affine and broadcasts nothing but a constant."""
+        """What one node does before its activation, if that is affine and broadcasts nothing but a
+        constant.
+        """
         y = node.outputs[0]
         if not isinstance(node.op, AFFINE) or y.dtype is not DType.FLOAT32 or node.is_quantized:
             return None
@@ -124,7 +142,11 @@ class Affine(NamedTuple):
                     scale, shift = 1 / c, zero
                 case _:
                     return None
-            return Affine(x, scale, shift, axes[0] if axes else None, 1) if is_moderate(scale, shift) else None
+            return (
+                Affine(x, scale, shift, axes[0] if axes else None, 1)
+                if is_moderate(scale, shift)
+                else None
+            )
         return None
 
     def extended(self) -> "Affine":
@@ -138,7 +160,11 @@ class Affine(NamedTuple):
             if not is_moderate(scale, shift):
                 break
             whole = Affine(
-                inner.x, scale, shift, inner.axis if whole.axis is None else whole.axis, whole.steps + 1
+                inner.x,
+                scale,
+                shift,
+                inner.axis if whole.axis is None else whole.axis,
+                whole.steps + 1,
             )
         return whole
 
@@ -160,11 +186,21 @@ class Affine(NamedTuple):
         """The result, in as few ops as it takes."""
         y = self.x
         if self.scales or (activation and not self.shifts):
-            y = ops.EltwiseMul(activation=None if self.shifts else activation)(y, self._operand(self.scale))
-        return ops.EltwiseAdd(activation=activation)(y, self._operand(self.shift)) if self.shifts else y
+            y = ops.EltwiseMul(activation=None if self.shifts else activation)(
+                y, self._operand(self.scale)
+            )
+        return (
+            ops.EltwiseAdd(activation=activation)(y, self._operand(self.shift))
+            if self.shifts
+            else y
+        )
 
     def _operand(self, vector: Array) -> Value:
-        shape = () if self.axis is None or vector.size == 1 else (-1, *[1] * (self.x.rank - self.axis - 1))
+        shape = (
+            ()
+            if self.axis is None or vector.size == 1
+            else (-1, *[1] * (self.x.rank - self.axis - 1))
+        )
         return constant(vector.reshape(shape), DType.FLOAT32)
 
 
@@ -223,7 +259,8 @@ def _select(condition: Value, a: Slopes | None, b: Slopes | None) -> Slopes | No
 
 
 _LESS = (ops.EltwiseLess, ops.EltwiseLessEqual)
-# What an op does to its operands' slopes below zero, where the steeper line is the lower one, and above.
+# What an op does to its operands' slopes below zero, where the steeper line is the lower one, and
+# above.
 _ON_SLOPES: dict[type, tuple[Any, Any]] = {
     ops.EltwiseAdd: (np.add, np.add),
     ops.EltwiseSub: (np.subtract, np.subtract),

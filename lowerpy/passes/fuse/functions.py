@@ -8,14 +8,16 @@ from lowerpy.ir import Activated, DType, Node, Op, Value, build, constant, ops
 from lowerpy.passes.fuse.algebra import Polynomial, Slopes, polynomial_of
 from lowerpy.passes.fuse.matching import MAX_DEPTH, number, operands, real
 from lowerpy.passes.manager import Context
-from lowerpy.passes.rules import rule, rules_in
+from lowerpy.passes.rules import rule
 
 # ReLU0To1 is left out: XNNPACK takes a maximum and a minimum, but not that operator.
 _CLAMPS = {clamp.bounds: clamp for clamp in (ops.ReLU, ops.ReLU6, ops.ReLUN1To1)}
 
 
 def in_place_of(node: Node, y: Value, context: Context, factor: float = 1) -> Value | None:
-    """y * factor under the node's activation, if the target runs y's op and the node broadcast nothing more."""
+    """y * factor under the node's activation, if the target runs y's op and the node broadcast
+    nothing more.
+    """
     if not (y.node and y.type == node.output.type and context.target.supports(y.node)):
         return None
     activation = node.op.activation if isinstance(node.op, Activated) else None
@@ -23,7 +25,9 @@ def in_place_of(node: Node, y: Value, context: Context, factor: float = 1) -> Va
 
 
 def clamped(value: Value) -> tuple[Value, float, float]:
-    """`value` as min(max(x, low), high), through at most two ops, of which the first may be shared."""
+    """`value` as min(max(x, low), high), through at most two ops, of which the first
+    may be shared.
+    """
     low, high = -math.inf, math.inf
     for step in range(2):
         if value.node is None or value.node.is_quantized or (step and value.uses > 1):
@@ -31,7 +35,10 @@ def clamped(value: Value) -> tuple[Value, float, float]:
         x, *limit = sorted(value.node.operands, key=lambda operand: operand.is_constant) or [value]
         if isinstance(value.op, ops.Clamp):
             bounds = value.op.bounds
-        elif isinstance(value.op, ops.EltwiseMax | ops.EltwiseMin) and (n := number(limit[0])) is not None:
+        elif (
+            isinstance(value.op, ops.EltwiseMax | ops.EltwiseMin)
+            and (n := number(limit[0])) is not None
+        ):
             bounds = (n, math.inf) if isinstance(value.op, ops.EltwiseMax) else (-math.inf, n)
         else:
             break
@@ -63,13 +70,17 @@ def recognize_gelu(op: Op, a: Value, b: Value, *, node: Node, context: Context) 
     if not (inside := operands(gate, ops.Tanh | ops.EltwiseErf)):
         return None
     approximate, k = isinstance(gate.op, ops.Tanh), math.sqrt(2 / math.pi)
-    if polynomial_of(*inside).equals({(x,): k, (x, x, x): k * 0.044715} if approximate else {(x,): 0.5**0.5}):
+    if polynomial_of(*inside).equals(
+        {(x,): k, (x, x, x): k * 0.044715} if approximate else {(x,): 0.5**0.5}
+    ):
         return in_place_of(node, ops.GELU(approximate)(x), context, 2 * c)
     return None
 
 
 @rule(ops.EltwiseMul)
-def recognize_hard_swish(op: Op, a: Value, b: Value, *, node: Node, context: Context) -> Value | None:
+def recognize_hard_swish(
+    op: Op, a: Value, b: Value, *, node: Node, context: Context
+) -> Value | None:
     """c * x * clamp(h * (x + 3) / 6, 0, h)  ->  c * h * HardSwish(x)."""
     match list(Polynomial(node.output).terms.items()):
         case [((p, q), c)]:
@@ -85,13 +96,20 @@ def recognize_hard_swish(op: Op, a: Value, b: Value, *, node: Node, context: Con
 def recognize_prelu(op: Op, *inputs: Value, node: Node, context: Context) -> Value | None:
     """max(x, 0) + a * min(x, 0), max(x, a * x), x > 0 ? x : a * x and the like  ->  PReLU(x, a)."""
     slopes = Slopes.of(node) if node.output.dtype is DType.FLOAT32 else None
-    if slopes is None or slopes.x is None or np.any(slopes.above != 1) or not np.isfinite(slopes.below).all():
+    if (
+        slopes is None
+        or slopes.x is None
+        or np.any(slopes.above != 1)
+        or not np.isfinite(slopes.below).all()
+    ):
         return None
     below = np.asarray(slopes.below, np.float32)
     if below.size > 1:
         return in_place_of(node, ops.PReLU()(slopes.x, constant(below)), context)
     # XNNPACK refuses a LEAKY_RELU of slope zero.
-    return in_place_of(node, (ops.LeakyReLU(below.item()) if below.item() else ops.ReLU())(slopes.x), context)
+    return in_place_of(
+        node, (ops.LeakyReLU(below.item()) if below.item() else ops.ReLU())(slopes.x), context
+    )
 
 
 @rule(ops.EltwisePow)
@@ -116,8 +134,12 @@ def replace_power(op: Op, x: Value, exponent: Value, *, node: Node) -> Value | N
 
 
 @rule(ops.EltwiseDiv)
-def recognize_rsqrt(op: ops.EltwiseDiv, a: Value, b: Value, *, node: Node, context: Context) -> Value | None:
-    """a / sqrt(v + epsilon)  ->  a * rsqrt(v + epsilon), where a is 1 or each root divides many elements."""
+def recognize_rsqrt(
+    op: ops.EltwiseDiv, a: Value, b: Value, *, node: Node, context: Context
+) -> Value | None:
+    """a / sqrt(v + epsilon)  ->  a * rsqrt(v + epsilon), where a is 1 or each root divides many
+    elements.
+    """
     if b.dtype is not DType.FLOAT32 or not (inside := operands(b, ops.EltwiseSqrt)):
         return None
     # XNNPACK's rsqrt of zero is NaN, not infinity.
@@ -141,7 +163,9 @@ def reduced(value: Value, func: ops.ReduceFunc) -> tuple[Value | None, tuple[int
 
 
 @rule(ops.EltwiseDiv)
-def recognize_softmax(op: Op, powers: Value, total: Value, *, node: Node, context: Context) -> Value | None:
+def recognize_softmax(
+    op: Op, powers: Value, total: Value, *, node: Node, context: Context
+) -> Value | None:
     """e / sum(e), for e = exp(x - max(x))  ->  softmax(x)."""
     summed, axes = reduced(total, ops.ReduceFunc.SUM)
     if summed is not powers or len(axes) != 1 or powers.uses != 2:
@@ -154,14 +178,22 @@ def recognize_softmax(op: Op, powers: Value, total: Value, *, node: Node, contex
 
 
 @rule(ops.EltwiseSelect)
-def drop_softmax_guard(op: Op, condition: Value, fill: Value, y: Value, *, node: Node) -> Value | None:
-    """isnan(y) ? fill : y  ->  y, for y = softmax(a @ b + mask) where the mask leaves each row an entry."""
+def drop_softmax_guard(
+    op: Op, condition: Value, fill: Value, y: Value, *, node: Node
+) -> Value | None:
+    """isnan(y) ? fill : y  ->  y, for y = softmax(a @ b + mask) where the mask leaves each row an
+    entry.
+    """
     match y.node, operands(condition, ops.EltwiseNotEqual, shared=True):
-        case Node(ops.TensorSoftmax(axis), (scores,)), (p, q) if p is q is y and y.type == node.output.type:
+        case Node(ops.TensorSoftmax(axis), (scores,)), (p, q) if (
+            p is q is y and y.type == node.output.type
+        ):
             parts = operands(scores, ops.EltwiseAdd, shared=True) or (scores,)
             products = [x for x in parts if isinstance(x.op, ops.MatMul)]
             masks = [x for x in parts if x not in products]
-            return y if products and all(_leaves_an_entry(x, axis - y.rank) for x in masks) else None
+            return (
+                y if products and all(_leaves_an_entry(x, axis - y.rank) for x in masks) else None
+            )
     return None
 
 
@@ -171,7 +203,9 @@ def _leaves_an_entry(mask: Value, axis: int) -> bool:
     pending = [mask]
     for _ in range(2 * MAX_DEPTH):
         value = pending.pop()
-        if value.node and (isinstance(value.op, ops.EltwiseSelect) or value.node.op.moves != slice(0)):
+        if value.node and (
+            isinstance(value.op, ops.EltwiseSelect) or value.node.op.moves != slice(0)
+        ):
             chosen = slice(1, 3) if isinstance(value.op, ops.EltwiseSelect) else value.node.op.moves
             pending += filter(None, value.node.inputs[chosen])
         elif (data := real(value)) is None or not np.isfinite(data).all():
@@ -181,4 +215,13 @@ def _leaves_an_entry(mask: Value, axis: int) -> bool:
     return False
 
 
-RULES = rules_in(globals())
+RULES = [
+    recognize_clamp,
+    recognize_gelu,
+    recognize_hard_swish,
+    recognize_prelu,
+    replace_power,
+    recognize_rsqrt,
+    recognize_softmax,
+    drop_softmax_guard,
+]

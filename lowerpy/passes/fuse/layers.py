@@ -2,15 +2,28 @@
 
 import numpy as np
 
-from lowerpy.ir import Activated, Activation, Array, DType, Node, Op, Quantization, Value, build, constant, ops
+from lowerpy.ir import (
+    Activated,
+    Activation,
+    Array,
+    DType,
+    Node,
+    Op,
+    Quantization,
+    Value,
+    build,
+    constant,
+    ops,
+)
 from lowerpy.ir.constants import computed
 from lowerpy.passes.fuse.algebra import AFFINE, Affine, is_moderate
 from lowerpy.passes.fuse.matching import Trail, again, number, operands, real, stored
 from lowerpy.passes.fuse.matmul import SMALL
 from lowerpy.passes.manager import Context
-from lowerpy.passes.rules import rule, rules_in
+from lowerpy.passes.rules import rule
 
-# Beside a layer with more weights, a step on its input costs too little to be worth rewriting them all.
+# Beside a layer with more weights, a step on its input costs too little to be worth rewriting them
+# all.
 _MAX_WEIGHTS_FOR_INPUT = 2**20
 # A larger shift of the input would cancel against the bias and take digits with it.
 _MAX_INPUT_SHIFT = 1024
@@ -19,7 +32,9 @@ _FEATURES = (ops.Linear, ops.GELU, ops.HardSwish, ops.Clamp, ops.Sigmoid, ops.Ta
 
 
 def scale_weights(w: Value, factors: Array, axis: int) -> Value | None:
-    """w * factors along `axis`, unless that would copy shared weights, or round or widen narrow ones."""
+    """w * factors along `axis`, unless that would copy shared weights, or round or widen narrow
+    ones.
+    """
     source = stored(w)
     if source is None or (max(w.uses, source.uses) > 1 and source.data.size > SMALL):
         return None
@@ -27,9 +42,14 @@ def scale_weights(w: Value, factors: Array, axis: int) -> Value | None:
     data, quant = source.data, source.quant
     if source.dtype is DType.FLOAT32:
         return constant(computed(np.multiply, data, spread), name=source.name)
-    if quant is None or quant.block or not (quant.scale.min() * abs(spread) >= np.finfo(np.float32).tiny).all():
+    if (
+        quant is None
+        or quant.block
+        or not (quant.scale.min() * abs(spread) >= np.finfo(np.float32).tiny).all()
+    ):
         return None
-    # Kernels take a scale for each channel only with symmetric int8 weights, and only those can change sign.
+    # Kernels take a scale for each channel only with symmetric int8 weights, and only those can
+    # change sign.
     symmetric = source.dtype is DType.INT8 and not quant.zero_point.any()
     if factors.size > 1 and not (symmetric and (quant.per_tensor or quant.axis == axis)):
         return None
@@ -37,7 +57,9 @@ def scale_weights(w: Value, factors: Array, axis: int) -> Value | None:
         if not symmetric or data.min() == -128:
             return None
         data = computed(np.multiply, data, np.sign(spread).astype(np.int8))
-    quant = Quantization(quant.scale * abs(factors), quant.zero_point, axis if factors.size > 1 else quant.axis)
+    quant = Quantization(
+        quant.scale * abs(factors), quant.zero_point, axis if factors.size > 1 else quant.axis
+    )
     scaled = constant(data, source.dtype, quant, source.name)
     return scaled if w is source else ops.Dequantize()(scaled)
 
@@ -46,7 +68,11 @@ def _bias(layer: Node) -> Array | None:
     """A layer's bias as one real number for each channel, if it is constant."""
     bias, channels = layer.inputs[2], layer.output.shape[-1]
     data = np.zeros(1) if bias is None else real(bias)
-    return np.broadcast_to(data.ravel(), channels) if data is not None and isinstance(channels, int) else None
+    return (
+        np.broadcast_to(data.ravel(), channels)
+        if data is not None and isinstance(channels, int)
+        else None
+    )
 
 
 def _activation(op: Op) -> Activation | None:
@@ -62,24 +88,37 @@ def fold_affine_into_layer(op: Op, *inputs: Value, node: Node) -> Value | None:
     layer = trail.source.node
     if not (layer and isinstance(layer.op, ops.Linear) and operands(trail.source, ops.Linear)):
         return None
-    if affine.axis not in (None, trail.follow(trail.source.rank - 1)) or (bias := _bias(layer)) is None:
+    if (
+        affine.axis not in (None, trail.follow(trail.source.rank - 1))
+        or (bias := _bias(layer)) is None
+    ):
         return None
     x, w, old_bias, *rest = layer.inputs
     if affine.scales and (w := scale_weights(w, affine.scale, layer.op.output_axis)) is None:
         return None
-    new_bias = constant(bias * affine.scale + affine.shift, DType.FLOAT32) if old_bias or affine.shifts else None
+    new_bias = (
+        constant(bias * affine.scale + affine.shift, DType.FLOAT32)
+        if old_bias or affine.shifts
+        else None
+    )
     y = trail.replay(again(layer, x, w, new_bias, *rest, like=trail.source))
     return build.activate(y, _activation(op))
 
 
 @rule(ops.Conv2D, ops.DepthwiseConv2D, ops.TransposedConv2D, ops.FullyConnected)
-def fold_affine_into_next_layer(op: ops.Linear, x: Value, w: Value, *others: Value, node: Node) -> Value | None:
-    """layer(x * s + t, w, b)  ->  layer(x, w * s, b + w @ t); under padding, t stays behind as x + t / s."""
+def fold_affine_into_next_layer(
+    op: ops.Linear, x: Value, w: Value, *others: Value, node: Node
+) -> Value | None:
+    """layer(x * s + t, w, b)  ->  layer(x, w * s, b + w @ t); under padding, t stays behind as x +
+    t / s.
+    """
     trail = Trail.behind(x)
     affine = Affine.behind(trail.source)
     if not affine.steps or not build.all_constant(w) or w.data.size > _MAX_WEIGHTS_FOR_INPUT:
         return None
-    if affine.axis is not None and (trail.follow(affine.axis) != x.rank - 1 or x.shape[-1] != w.shape[-1]):
+    if affine.axis is not None and (
+        trail.follow(affine.axis) != x.rank - 1 or x.shape[-1] != w.shape[-1]
+    ):
         return None
     bias, left = others[0], affine._replace(scale=np.ones(1), shift=np.zeros(1))
     if affine.shifts and _sees_no_padding(op, x, w) and (known := _bias(node)) is not None:
@@ -88,7 +127,11 @@ def fold_affine_into_next_layer(op: ops.Linear, x: Value, w: Value, *others: Val
         shifted = np.moveaxis(w.data * affine.shift, op.output_axis, 0)
         bias = constant(known + shifted.reshape(len(known), -1).sum(1), DType.FLOAT32)
     elif affine.shifts:
-        if not affine.scales or not affine.scale.all() or not is_moderate(affine.shift / affine.scale):
+        if (
+            not affine.scales
+            or not affine.scale.all()
+            or not is_moderate(affine.shift / affine.scale)
+        ):
             return None
         left = left._replace(shift=affine.shift / affine.scale)
     scaled = scale_weights(w, affine.scale, w.rank - 1) if affine.scales else w
@@ -101,7 +144,9 @@ def _sees_no_padding(op: Op, x: Value, w: Value) -> bool:
         plain = not isinstance(op, ops.TransposedConvolution)
         window = op.window(w.shape)
         return plain and (
-            set(window) == {1} if op.padding == "same" else not np.any(op.pads(x.shape[1:-1], window))
+            set(window) == {1}
+            if op.padding == "same"
+            else not np.any(op.pads(x.shape[1:-1], window))
         )
     return True
 
@@ -112,7 +157,8 @@ def merge_affine(op: Op, *inputs: Value, node: Node) -> Value | None:
     if (step := Affine.of(node)) is None:
         return None
     whole = step.extended()
-    # Scalar arithmetic often computes sizes or indices, where a last digit decides how the result is rounded.
+    # Scalar arithmetic often computes sizes or indices, where a last digit decides how the result
+    # is rounded.
     if whole.axis is None and not isinstance(Trail.behind(whole.x).source.op, _FEATURES):
         return None
     needed = max(whole.scales + whole.shifts, _activation(op) is not None)
@@ -121,12 +167,17 @@ def merge_affine(op: Op, *inputs: Value, node: Node) -> Value | None:
 
 @rule(ops.EltwiseMul, ops.EltwiseDiv)
 def scale_before_matmul(op: Activated, *inputs: Value, node: Node) -> Value | None:
-    """(a @ b) * s  ->  (a * s) @ b, unless a is the larger. From there, s may reach a dense layer."""
+    """(a @ b) * s  ->  (a * s) @ b, unless a is the larger.
+
+    From there, s may reach a dense layer.
+    """
     affine = Affine.of(node)
     if affine is None or affine.axis is not None or op.activation or not affine.x.node:
         return None
     match operands(affine.x, ops.MatMul):
-        case (a, b) if not (a.is_constant or affine.x.node.is_quantized or isinstance(a.op, ops.Dequantize)):
+        case (a, b) if not (
+            a.is_constant or affine.x.node.is_quantized or isinstance(a.op, ops.Dequantize)
+        ):
             growth = affine.x.size - a.size
             if not isinstance(growth, int) or growth >= 0:
                 return again(affine.x.node, affine._replace(x=a).built(), b)
@@ -141,7 +192,11 @@ def with_activation(x: Value, activation: Activation | None, context: Context) -
         return None
     fused = again(y.node, *y.node.inputs, op=y.node.op.replace(activation=activation), like=y)
     supports = context.target.supports
-    return trail.replay(fused) if fused.node and (supports(fused.node) or not supports(y.node)) else None
+    return (
+        trail.replay(fused)
+        if fused.node and (supports(fused.node) or not supports(y.node))
+        else None
+    )
 
 
 @rule(ops.Clamp, quantized=True)
@@ -179,7 +234,9 @@ def is_nonnegative(x: Value) -> bool:
 
 
 @rule(ops.FullyConnected, quantized=True)
-def drop_reshape_before_dense(op: ops.FullyConnected, x: Value, *weights: Value, node: Node) -> Value | None:
+def drop_reshape_before_dense(
+    op: ops.FullyConnected, x: Value, *weights: Value, node: Node
+) -> Value | None:
     """dense(reshape(x))  ->  dense(x), since a dense layer makes its own rows."""
     source = operands(x, ops.Reshaping)[:1]
     if op.keep_dims or not source or source[0].rank < 2 or source[0].shape[-1] != x.shape[-1]:
@@ -188,8 +245,12 @@ def drop_reshape_before_dense(op: ops.FullyConnected, x: Value, *weights: Value,
 
 
 @rule(ops.Reshaping, quantized=True)
-def drop_reshape_after_dense(op: Op, y: Value, *shape: Value, node: Node, context: Context) -> Value | None:
-    """reshape(dense(x))  ->  dense(x) that keeps the leading axes of x, where the reshape restores those."""
+def drop_reshape_after_dense(
+    op: Op, y: Value, *shape: Value, node: Node, context: Context
+) -> Value | None:
+    """reshape(dense(x))  ->  dense(x) that keeps the leading axes of x, where the reshape restores
+    those.
+    """
     if not (y.node and isinstance(y.op, ops.FullyConnected)) or y.uses > 1:
         return None
     kept = y.op.replace(keep_dims=True)
@@ -202,4 +263,13 @@ def drop_reshape_after_dense(op: Op, y: Value, *shape: Value, node: Node, contex
     return dense if context.target.supports(dense.node) else None
 
 
-RULES = rules_in(globals())
+RULES = [
+    fold_affine_into_layer,
+    fold_affine_into_next_layer,
+    merge_affine,
+    scale_before_matmul,
+    fuse_activation,
+    fold_pad_into_same,
+    drop_reshape_before_dense,
+    drop_reshape_after_dense,
+]

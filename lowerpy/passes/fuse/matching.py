@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from lowerpy.ir import Array, DType, Node, Op, TensorType, Value, constant, dims, ops
+from lowerpy.ir.folding import evaluate_ahead
 from lowerpy.ir.interpreter import evaluate_values
-from lowerpy.passes.fold import evaluate_ahead
 
 REARRANGING = (ops.Reshaping, ops.TensorTranspose)
 # Rules look no further back than this, which keeps a sweep linear.
@@ -44,7 +44,10 @@ def number(value: Value) -> float | None:
 def again(
     node: Node, *inputs: Value | None, op: Op | None = None, like: Value | TensorType | None = None
 ) -> Value:
-    """The node's result from other inputs or another op. It keeps the node's origin and its shape's symbols."""
+    """The node's result from other inputs or another op.
+
+    It keeps the node's origin and its shape's symbols.
+    """
     y = (op or node.op)(*inputs, like=like)
     y.type = y.type.with_shape(node.output.type.shape)
     assert y.node
@@ -75,7 +78,9 @@ class Trail(NamedTuple):
                 continue
             before, after = step.inputs[0].shape, step.output.shape
             place = (before[axis], dims.product(before[axis + 1 :]))
-            found = [a for a in range(len(after)) if (after[a], dims.product(after[a + 1 :])) == place]
+            found = [
+                a for a in range(len(after)) if (after[a], dims.product(after[a + 1 :])) == place
+            ]
             if not found:
                 return None
             axis = found[-1]

@@ -23,7 +23,9 @@ def _swaps_last_axes(y: Value) -> bool:
 def swap_factors(op: Op, y: Value, *, node: Node, context: Context) -> Value | None:
     """transpose(a @ transpose(b))  ->  b @ transpose(a)."""
     match operands(y, ops.MatMul), y.op:
-        case (a, b), ops.MatMul(transpose_a, True) if _swaps_last_axes(node.output) and stored(b) is None:
+        case (a, b), ops.MatMul(transpose_a, True) if (
+            _swaps_last_axes(node.output) and stored(b) is None
+        ):
             return in_place_of(node, ops.MatMul(transpose_b=not transpose_a)(b, a), context)
     return None
 
@@ -34,7 +36,9 @@ def merge_matmul_scales(op: Op, a: Value, b: Value, *, node: Node) -> Value | No
     trail = Trail.behind(b)
     left, right = Affine.behind(a), Affine.behind(trail.source)
     if all(side.steps and side.axis is None and not side.shifts for side in (left, right)):
-        return again(node, left._replace(scale=left.scale * right.scale).built(), trail.replay(right.x))
+        return again(
+            node, left._replace(scale=left.scale * right.scale).built(), trail.replay(right.x)
+        )
     return None
 
 
@@ -42,7 +46,9 @@ def merge_matmul_scales(op: Op, a: Value, b: Value, *, node: Node) -> Value | No
 def fold_transpose_into_matmul(
     op: ops.MatMul, a: Value, b: Value, *, node: Node, context: Context
 ) -> Value | None:
-    """a @ transpose(b)  ->  a flag on the product, where the transpose swaps the last two axes and no others."""
+    """a @ transpose(b)  ->  a flag on the product, where the transpose swaps the last two axes and
+    no others.
+    """
     for side, flag in enumerate(("transpose_a", "transpose_b")):
         x = node.inputs[side]
         if x.node and _swaps_last_axes(x):
@@ -55,13 +61,24 @@ def fold_transpose_into_matmul(
 
 @rule(ops.MatMul)
 def share_repeated_matrices(op: ops.MatMul, a: Value, b: Value, *, node: Node) -> Value | None:
-    """a @ repeat(b)  ->  a, with the rows that meet one matrix stacked, @ b. Grouped attention repeats so."""
+    """a @ repeat(b)  ->  a, with the rows that meet one matrix stacked, @ b.
+
+    Grouped attention repeats so.
+    """
     trail = Trail.behind(b)
     repeated = operands(trail.source, ops.TensorBroadcast)
-    if op.transpose_a or not repeated or not all(isinstance(step.op, ops.Reshaping) for step in trail.steps):
+    if (
+        op.transpose_a
+        or not repeated
+        or not all(isinstance(step.op, ops.Reshaping) for step in trail.steps)
+    ):
         return None
     once, wide = repeated[0], trail.source
-    if wide.rank < 3 or once.shape != (*wide.shape[:-3], 1, *b.shape[-2:]) or wide.shape[-2:] != b.shape[-2:]:
+    if (
+        wide.rank < 3
+        or once.shape != (*wide.shape[:-3], 1, *b.shape[-2:])
+        or wide.shape[-2:] != b.shape[-2:]
+    ):
         return None
     if a.shape[:-2] != b.shape[:-2]:
         return None
@@ -95,14 +112,22 @@ def look_up_one_hot(op: ops.MatMul, hot: Value, table: Value) -> Value | None:
 def _matrix(op: Op, b: Value) -> Value | None:
     """The constant behind a product's second operand, if it is one matrix."""
     w = stored(b)
-    fits = w and isinstance(op, ops.MatMul) and b.dtype is DType.FLOAT32 and set(b.shape[:-2]) <= {1}
+    fits = (
+        w and isinstance(op, ops.MatMul) and b.dtype is DType.FLOAT32 and set(b.shape[:-2]) <= {1}
+    )
     return w if fits else None
 
 
 def fuse_matmul(graph: Graph, context: Context) -> Counter[str]:
     fired = rewrite(
         graph,
-        [swap_factors, merge_matmul_scales, fold_transpose_into_matmul, share_repeated_matrices, look_up_one_hot],
+        [
+            swap_factors,
+            merge_matmul_scales,
+            fold_transpose_into_matmul,
+            share_repeated_matrices,
+            look_up_one_hot,
+        ],
         context=context,
     )
     # A dense layer stores its weights transposed, so any other reader would need a copy of its own.
@@ -117,7 +142,11 @@ def fuse_matmul(graph: Graph, context: Context) -> Counter[str]:
     def make_dense(op: ops.MatMul, a: Value, b: Value) -> Value | None:
         """a @ constant  ->  FullyConnected."""
         w = _matrix(op, b)
-        if w is None or a.rank < b.rank or (not op.transpose_b and w in read_as_stored and w.data.size > SMALL):
+        if (
+            w is None
+            or a.rank < b.rank
+            or (not op.transpose_b and w in read_as_stored and w.data.size > SMALL)
+        ):
             return None
         if (key := (w, op.transpose_b)) not in turned:
             matrix = build.squeeze(w, range(w.rank - 2))

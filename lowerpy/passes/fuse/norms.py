@@ -1,4 +1,6 @@
-"""Recognise normalisations and the rotary position embedding, for targets that have them as operators."""
+"""Recognise normalisations and the rotary position embedding, for targets that have them as
+operators.
+"""
 
 import numpy as np
 
@@ -7,7 +9,7 @@ from lowerpy.passes.fuse.algebra import Affine
 from lowerpy.passes.fuse.functions import in_place_of, reduced
 from lowerpy.passes.fuse.matching import again, operands
 from lowerpy.passes.manager import Context
-from lowerpy.passes.rules import rule, rules_in
+from lowerpy.passes.rules import rule
 
 
 def _inverse_rms(value: Value, x: Value) -> tuple[tuple[int, ...], float] | None:
@@ -22,8 +24,12 @@ def _inverse_rms(value: Value, x: Value) -> tuple[tuple[int, ...], float] | None
 
 
 @rule(ops.EltwiseMul)
-def recognize_norm(op: Op, x: Value, factor: Value, *, node: Node, context: Context) -> Value | None:
-    """x * rsqrt(mean(x * x) + epsilon)  ->  RMSNorm(x), or Standardize(z) where x is z - mean(z)."""
+def recognize_norm(
+    op: Op, x: Value, factor: Value, *, node: Node, context: Context
+) -> Value | None:
+    """x * rsqrt(mean(x * x) + epsilon)  ->  RMSNorm(x), or Standardize(z) where x
+    is z - mean(z).
+    """
     if x.dtype is not DType.FLOAT32 or (found := _inverse_rms(factor, x)) is None:
         return None
     axes, epsilon = found
@@ -38,7 +44,9 @@ def recognize_norm(op: Op, x: Value, factor: Value, *, node: Node, context: Cont
 
 
 @rule(ops.Standardize)
-def standardize_by_rms_norm(op: ops.Standardize, x: Value, *, node: Node, context: Context) -> Value | None:
+def standardize_by_rms_norm(
+    op: ops.Standardize, x: Value, *, node: Node, context: Context
+) -> Value | None:
     """Standardize(x)  ->  RMSNorm(x - mean(x)), where the target has only the latter."""
     if op.axes != (x.rank - 1,) or context.target.supports(node):
         return None
@@ -53,7 +61,9 @@ def fold_scale_into_rms_norm(op: ops.EltwiseMul, y: Value, scale: Value) -> Valu
     match operands(y, ops.RMSNorm):
         case (x, gamma) if y.node and gamma.rank == 1 and build.all_constant(gamma):
             if (factors := build.per_channel(scale, y)) is not None:
-                return build.activate(again(y.node, x, constant(gamma.data * factors)), op.activation)
+                return build.activate(
+                    again(y.node, x, constant(gamma.data * factors)), op.activation
+                )
     return None
 
 
@@ -99,4 +109,4 @@ def recognize_rope(op: Op, a: Value, b: Value, *, node: Node, context: Context) 
     return None
 
 
-RULES = rules_in(globals())
+RULES = [recognize_norm, standardize_by_rms_norm, fold_scale_into_rms_norm, recognize_rope]

@@ -1,4 +1,6 @@
-"""How the axes of a node's operands and results are tied together, where the node takes any axis order."""
+"""How the axes of a node's operands and results are tied together, where the node takes any axis
+order.
+"""
 
 import itertools
 import operator
@@ -114,8 +116,14 @@ def _dense_frame(op: ops.FullyConnected | ops.MatMul | ops.Conv2D, node: Node) -
     if isinstance(op, ops.Conv2D):
         by_rows = w.shape[1:3] == op.stride == (1, 1) and x.shape[:3] == node.output.shape[:3]
     else:
-        by_rows = w.rank == 2 and (op.keep_dims if isinstance(op, ops.FullyConnected) else not op.transpose_a)
-    return Frame(x.rank, {0: identity(x.rank)}, [identity(x.rank)], last=x.rank - 1) if by_rows else None
+        by_rows = w.rank == 2 and (
+            op.keep_dims if isinstance(op, ops.FullyConnected) else not op.transpose_a
+        )
+    return (
+        Frame(x.rank, {0: identity(x.rank)}, [identity(x.rank)], last=x.rank - 1)
+        if by_rows
+        else None
+    )
 
 
 def _reshape_frame(x: Value, y: Value) -> Frame | None:
@@ -123,14 +131,18 @@ def _reshape_frame(x: Value, y: Value) -> Frame | None:
     if 0 in x.shape or x.quant != y.quant or (x.quant and not x.quant.per_tensor):
         return None
     if any(not isinstance(size, int) and size not in x.shape for size in y.shape):
-        build.reshape(Value(x.type), y.shape)  # Raises if the sizes do not follow from the operand's.
+        build.reshape(
+            Value(x.type), y.shape
+        )  # Raises if the sizes do not follow from the operand's.
     before, after = (list(itertools.accumulate(v.shape, operator.mul, initial=1)) for v in (x, y))
     if before[-1] != after[-1]:
         return None
     cuts = set(before) & set(after)
 
     def labels(shape: Shape, products: Sequence[object]) -> Labels:
-        runs = itertools.accumulate(size != 1 and start in cuts for size, start in zip(shape, products))
+        runs = itertools.accumulate(
+            size != 1 and start in cuts for size, start in zip(shape, products)
+        )
         return tuple(None if size == 1 else run - 1 for size, run in zip(shape, runs))
 
     return Frame(len(cuts) - 1, {0: labels(x.shape, before)}, [labels(y.shape, after)])

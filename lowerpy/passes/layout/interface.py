@@ -4,6 +4,7 @@ from collections import Counter
 
 from lowerpy.errors import InvalidInput
 from lowerpy.ir import Graph, Model, Value, build, ops
+from lowerpy.ir.entries import ends_named
 from lowerpy.ir.op import Permutation
 from lowerpy.passes.layout.frames import frame_of, identity, without_units
 from lowerpy.passes.layout.search import Layout, Offers, has_order
@@ -17,15 +18,45 @@ def _channels_last(rank: int) -> Permutation:
 def turn_interface(model: Model, context: Context) -> Counter[str]:
     if not context.channels_last:
         return Counter()
-    graph = model.main
-    interface = [(x.name, x) for x in graph.inputs] + list(zip(graph.output_names, graph.outputs))
+    chosen: dict[Graph, list[str]] = {graph: [] for graph in model.graphs}
     if context.channels_last is True:
-        images = _images(graph, assume=not model.is_flatbuffer)
-        chosen = [name for name, value in interface if value in images]
+        for graph in model.graphs:
+            # A runtime's own operators are channels-last, so their images mostly are already.
+            images = _images(graph, assume=not context.keep_operators)
+            chosen[graph] = [name for name, value in _interface(graph) if value in images]
     else:
-        chosen = [context.channels_last] if isinstance(context.channels_last, str) else [*context.channels_last]
-        _check_names(chosen, dict(interface))
+        names = context.channels_last
+        for name in [names] if isinstance(names, str) else names:
+            for graph, own_name in _find(model, name):
+                chosen[graph].append(own_name)
+    for graph, turned in chosen.items():
+        _turn(graph, turned)
+    turned = [name for names in chosen.values() for name in names]
+    context.notes.append(f"turned to channels-last: {', '.join(map(repr, turned)) or 'nothing'}")
+    return +Counter(turned=len(turned))
 
+
+def _interface(graph: Graph) -> list[tuple[str, Value]]:
+    return [(x.name, x) for x in graph.inputs] + list(zip(graph.output_names, graph.outputs))
+
+
+def _find(model: Model, name: str) -> list[tuple[Graph, str]]:
+    """The graphs with an input or output that `name` means, each with its own name for that."""
+    found = ends_named(model, name)
+    found = found or [
+        (graph, len(graph.inputs) + at) for graph, at in ends_named(model, name, outputs=True)
+    ]
+    if not found:
+        known = ", ".join(repr(own) for graph in model.graphs for own, _ in _interface(graph))
+        raise InvalidInput(f"the model has no input or output {name!r} to turn; it has {known}")
+    ends = [(graph, *_interface(graph)[at]) for graph, at in found]
+    for _, _, value in ends:
+        if len(value.type.shape or ()) < 3:
+            raise InvalidInput(f"{name!r} is {value.type}; channels-last needs rank 3 or more")
+    return [(graph, own) for graph, own, _ in ends]
+
+
+def _turn(graph: Graph, chosen: list[str]) -> None:
     for at, name in enumerate(graph.output_names):
         if name in chosen:
             y = graph.outputs[at]
@@ -43,21 +74,12 @@ def turn_interface(model: Model, context: Context) -> Counter[str]:
         node.inputs = tuple(restored.get(x, x) for x in node.inputs)
     graph.nodes[:0] = [y.node for y in restored.values() if y.node]
     graph.outputs = [restored.get(y, y) for y in graph.outputs]
-    context.notes.append(f"turned to channels-last: {', '.join(map(repr, chosen)) or 'nothing'}")
-    return +Counter(turned=len(chosen))
-
-
-def _check_names(names: list[str], interface: dict[str, Value]) -> None:
-    for name in names:
-        if name not in interface:
-            known = ", ".join(map(repr, interface))
-            raise InvalidInput(f"the model has no input or output {name!r} to turn; it has {known}")
-        if len(interface[name].type.shape or ()) < 3:
-            raise InvalidInput(f"{name!r} is {interface[name].type}; channels-last needs rank 3 or more")
 
 
 def _images(graph: Graph, assume: bool) -> set[Value]:
-    """The inputs and outputs of rank 4 or 5 that are channels-first, by the convolutions or else by `assume`."""
+    """The inputs and outputs of rank 4 or 5 that are channels-first, by the convolutions or else by
+    `assume`.
+    """
     layout = Layout(graph, frame_of)
     offers: Offers = {}
     for end in layout.spatial_ends:
@@ -74,5 +96,7 @@ def _images(graph: Graph, assume: bool) -> set[Value]:
         one_channel = value.shape[1] == 1 and value.shape[-1] != 1 and assume
         return one_channel or any(without_units(order, value.shape) == turned for order in orders)
 
-    candidates = (value for value in graph.inputs + graph.outputs if len(value.type.shape or ()) in (4, 5))
+    candidates = (
+        value for value in graph.inputs + graph.outputs if len(value.type.shape or ()) in (4, 5)
+    )
     return set(filter(is_channels_first, candidates))

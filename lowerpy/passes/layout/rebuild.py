@@ -85,10 +85,17 @@ class _Builder:
         for at, x in enumerate(node.inputs):
             if (labels := site.frame.operands.get(at)) is not None:
                 x = self.read(x, order_of(x, labels))
-                if isinstance(node.op, ops.Eltwise | ops.TensorBroadcast) and 0 < x.rank < site.frame.rank:
+                if (
+                    isinstance(node.op, ops.Eltwise | ops.TensorBroadcast)
+                    and 0 < x.rank < site.frame.rank
+                ):
                     x = _aligned(x, labels, site.order)
             elif x is not None:
-                x = _reordered_entries(self.read(x), site.order) if at in node.op.per_axis else self.read(x)
+                x = (
+                    _reordered_entries(self.read(x), site.order)
+                    if at in node.op.per_axis
+                    else self.read(x)
+                )
             inputs.append(x)
         orders = list(map(order_of, node.outputs, site.frame.results))
         types = [ops.TensorTranspose(order).infer(y) for y, order in zip(node.outputs, orders)]
@@ -107,11 +114,15 @@ class _Builder:
 
 def _named(name: str, order: Permutation) -> str:
     """A name stands for a layout too, so transpose(tensor, order) is called "name@order"."""
-    return name if not name or order == identity(len(order)) else f"{name}@{','.join(map(str, order))}"
+    return (
+        name if not name or order == identity(len(order)) else f"{name}@{','.join(map(str, order))}"
+    )
 
 
 def _aligned(x: Value, labels: Labels, order: Permutation) -> Value:
-    """An operand of a lower rank, with the axes of length 1 that it no longer gets by broadcasting."""
+    """An operand of a lower rank, with the axes of length 1 that it no longer gets
+    by broadcasting.
+    """
     spanned = itertools.dropwhile(lambda label: label not in labels, order)
     return build.unsqueeze(x, [axis for axis, label in enumerate(spanned) if label not in labels])
 

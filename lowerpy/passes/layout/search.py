@@ -1,8 +1,9 @@
 """Choose an axis order for each node that takes any, so that transposes move the fewest bytes.
 
-A transpose is not a node here but another view of its operand. Each tensor counts the orders in which it is
-made and read, and every order beyond the first costs a transpose. An order floods out from such a tensor over
-the nodes that accept it, and the part of that region which saves the most takes it.
+A transpose is not a node here but another view of its operand. Each tensor counts the orders in
+which it is made and read, and every order beyond the first costs a transpose. An order floods out
+from such a tensor over the nodes that accept it, and the part of that region which saves the most
+takes it.
 """
 
 from __future__ import annotations
@@ -13,13 +14,21 @@ from collections.abc import Callable, Iterator
 
 from lowerpy.ir import Graph, Node, Value, ops
 from lowerpy.ir.op import Permutation
-from lowerpy.passes.layout.frames import Frame, Labels, frame_order, identity, tensor_order, without_units
+from lowerpy.passes.layout.frames import (
+    Frame,
+    Labels,
+    frame_order,
+    identity,
+    tensor_order,
+    without_units,
+)
 
 # Costs are in bytes moved. Starting an operator has a price too, and a reshape is almost free.
 OPERATOR_COST = 4096
 RESHAPE_COST = 1
 ASSUMED_DYNAMIC_SIZE = 32
-# A tensor is offered at most this many orders in each of this many rounds, which keeps the search linear.
+# A tensor is offered at most this many orders in each of this many rounds, which keeps the search
+# linear.
 MAX_OFFERS = 6
 MAX_ROUNDS = 3
 
@@ -53,7 +62,11 @@ class Tensor:
         if not self.orders:
             return 0
         layout = without_units(order, self.shape)
-        return RESHAPE_COST if any(without_units(o, self.shape) == layout for o in self.orders) else self.price
+        return (
+            RESHAPE_COST
+            if any(without_units(o, self.shape) == layout for o in self.orders)
+            else self.price
+        )
 
 
 class Site:
@@ -80,9 +93,14 @@ class Site:
 
 
 class End:
-    """A place that makes or reads transpose(tensor, view). `order` is the tensor's, as that place has it."""
+    """A place that makes or reads transpose(tensor, view).
 
-    def __init__(self, tensor: Tensor, view: Permutation, site: Site | None, labels: Labels) -> None:
+    `order` is the tensor's, as that place has it.
+    """
+
+    def __init__(
+        self, tensor: Tensor, view: Permutation, site: Site | None, labels: Labels
+    ) -> None:
         self.tensor, self.view, self.site, self.labels = tensor, view, site, labels
         self.order = self.order_for(site.order) if site else view
 
@@ -92,9 +110,15 @@ class End:
 
     def accept(self, site: Site, order: Permutation) -> Permutation | None:
         """The site's order that needs no transpose of a tensor in `order`, if there is one."""
-        found = site.allowed(frame_order(self.labels, tuple(map(self.view.index, order)), site.frame.rank))
+        found = site.allowed(
+            frame_order(self.labels, tuple(map(self.view.index, order)), site.frame.rank)
+        )
         given, shape = self.order_for(found), self.tensor.shape
-        return found if given == order or without_units(given, shape) == without_units(order, shape) else None
+        return (
+            found
+            if given == order or without_units(given, shape) == without_units(order, shape)
+            else None
+        )
 
 
 Offers = dict[Tensor, set[Permutation]]
@@ -132,16 +156,22 @@ class Layout:
         site = self.sites[node] = Site(frame, position)
         labels = [*map(frame.operands.get, range(len(node.inputs))), *frame.results]
         values = zip(node.inputs + node.outputs, labels)
-        return [self._connect(x) if own is None else self._connect(x, site, own) for x, own in values]
+        return [
+            self._connect(x) if own is None else self._connect(x, site, own) for x, own in values
+        ]
 
-    def _connect(self, value: Value | None, site: Site | None = None, labels: Labels = ()) -> End | None:
+    def _connect(
+        self, value: Value | None, site: Site | None = None, labels: Labels = ()
+    ) -> End | None:
         if value is None or not has_order(value):
             return None
         root, view = self.source(value)
         if (tensor := self.tensors.get(root)) is None:
             tensor = self.tensors[root] = Tensor(root)
             if root.encoded or root.is_variable:
-                tensor.add(identity(root.rank))  # Other constants are stored in the order that is read.
+                tensor.add(
+                    identity(root.rank)
+                )  # Other constants are stored in the order that is read.
         end = End(tensor, view, site, labels)
         tensor.ends.append(end)
         tensor.add(end.order)
@@ -152,7 +182,9 @@ class Layout:
     def flood(
         self, start: Tensor, order: Permutation, offers: Offers, past_agreed: bool = False
     ) -> dict[Site, Permutation]:
-        """The orders that sites would take if `order` spread from a tensor, up to those that have it already."""
+        """The orders that sites would take if `order` spread from a tensor, up to those that have
+        it already.
+        """
         region: dict[Site, Permutation] = {}
         pending, reached = deque([(start, order)]), {start}
         while pending:
@@ -164,14 +196,19 @@ class Layout:
             for end in tensor.ends:
                 if (site := end.site) is None or site in region:
                     continue
-                if (taken := end.accept(site, order)) is not None and (past_agreed or taken != site.order):
+                if (taken := end.accept(site, order)) is not None and (
+                    past_agreed or taken != site.order
+                ):
                     region[site] = taken
-                    pending += [(e.tensor, e.order_for(taken)) for e in site.ends if e.tensor not in reached]
+                    pending += [
+                        (e.tensor, e.order_for(taken)) for e in site.ends if e.tensor not in reached
+                    ]
                     reached.update(e.tensor for e in site.ends)
         return region
 
     def improve(self) -> None:
-        # Where it costs nothing, transposes move away from the convolutions, whose neighbours can then fuse.
+        # Where it costs nothing, transposes move away from the convolutions, whose neighbours can
+        # then fuse.
         offers: Offers = {}
         for end in self.spatial_ends:
             if len(end.tensor.orders) > 1:
@@ -201,10 +238,13 @@ def _can_be_viewed(transpose: Node) -> bool:
 
 
 def _adopt_best_part(region: dict[Site, Permutation], on_tie: bool = False) -> bool:
-    """Give new orders to the start or the end of the region, whichever saves the most, and say if any did."""
+    """Give new orders to the start or the end of the region, whichever saves the most, and say if
+    any did.
+    """
     sites = sorted(region, key=lambda site: site.position)
     before = [site.order for site in sites]
-    # Changing the sites one by one prices each start; changing them back in the same order prices each end.
+    # Changing the sites one by one prices each start; changing them back in the same order prices
+    # each end.
     parts, change = [], 0
     for count, site in enumerate(sites, 1):
         change += site.take(region[site])
@@ -213,7 +253,9 @@ def _adopt_best_part(region: dict[Site, Permutation], on_tie: bool = False) -> b
         change += site.take(before[count - 1])
         parts.append((change, count, len(sites)))
     sign = -1 if on_tie else 1
-    _, start, stop = min(parts, key=lambda part: (part[0], sign * (part[2] - part[1])), default=(0, 0, 0))
+    _, start, stop = min(
+        parts, key=lambda part: (part[0], sign * (part[2] - part[1])), default=(0, 0, 0)
+    )
     for site in sites[start:stop]:
         site.take(region[site])
     return start < stop

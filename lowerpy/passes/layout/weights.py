@@ -1,4 +1,6 @@
-"""A transpose that only reorders a layer's channels is free, once the layer's weights are in that order."""
+"""A transpose that only reorders a layer's channels is free, once the layer's weights are in that
+order.
+"""
 
 from collections.abc import Sequence
 
@@ -11,7 +13,9 @@ _LAYERS = (ops.FullyConnected, ops.Conv2D)
 
 
 def _trace(x: Value, shared_reshapes: bool = False) -> tuple[Value, list[Node]]:
-    """The value that `x` comes from by reshapes and element-wise functions, and those functions in order."""
+    """The value that `x` comes from by reshapes and element-wise functions, and those functions in
+    order.
+    """
     functions: list[Node] = []
     while x.node and (not x.quant or x.quant.per_tensor):
         if isinstance(x.op, ops.Unary | ops.Recode) and x.uses == 1:
@@ -52,25 +56,35 @@ def _is_ungrouped(layer: Node) -> bool:
 
 
 @rule(*_LAYERS, quantized=True)
-def permute_inputs_of_layer(op: ops.Linear, x: Value, w: Value, bias: Value | None, *, node: Node) -> Value | None:
+def permute_inputs_of_layer(
+    op: ops.Linear, x: Value, w: Value, bias: Value | None, *, node: Node
+) -> Value | None:
     """layer(flatten(transpose(x)), w)  ->  layer(flatten(x), w with its inputs in x's order)."""
     transposed, functions = _trace(x, shared_reshapes=True)
-    if not (transposed.node and isinstance(transposed.op, ops.TensorTranspose) and _is_ungrouped(node)):
+    if not (
+        transposed.node and isinstance(transposed.op, ops.TensorTranspose) and _is_ungrouped(node)
+    ):
         return None
     weights = _permuted(w, w.rank - 1, transposed, build.inverse(transposed.op.perm))
-    return node.rebuilt(build.reshape(_apply(functions, transposed.node.inputs[0]), x.shape), weights, bias)[0]
+    return node.rebuilt(
+        build.reshape(_apply(functions, transposed.node.inputs[0]), x.shape), weights, bias
+    )[0]
 
 
 @rule(ops.TensorTranspose, quantized=True)
 def permute_outputs_of_layer(op: ops.TensorTranspose, x: Value, *, node: Node) -> Value | None:
-    """transpose(unflatten(layer(x, w, b)))  ->  unflatten(layer(x, w and b with their outputs in that order))."""
+    """transpose(unflatten(layer(x, w, b)))  ->  unflatten(layer(x, w and b with their outputs in
+    that order)).
+    """
     y, functions = _trace(x)
     if not (y.node and isinstance(y.op, _LAYERS) and y.uses == 1 and _is_ungrouped(y.node)):
         return None
     source, w, bias = y.node.inputs
     if bias and bias.rank != 1:
         return None
-    (result,) = y.node.rebuilt(source, _permuted(w, 0, x, op.perm), bias and _permuted(bias, 0, x, op.perm))
+    (result,) = y.node.rebuilt(
+        source, _permuted(w, 0, x, op.perm), bias and _permuted(bias, 0, x, op.perm)
+    )
     return build.reshape(_apply(functions, result), node.output.shape)
 
 

@@ -1,11 +1,13 @@
-"""Compute a float16 model in float32, as the runtimes do, while its weights and interface stay float16."""
+"""Compute a float16 model in float32, as the runtimes do, while its weights and interface stay
+float16.
+"""
 
 from collections import Counter
 from functools import cache
 
 from lowerpy.ir import DType, Graph, Node, Op, Value, build, constant, ops
 from lowerpy.passes.fuse.matching import operands
-from lowerpy.passes.manager import Context
+from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import rewrite, rule
 
 _HALF, _FLOAT = DType.FLOAT16, DType.FLOAT32
@@ -24,8 +26,10 @@ def widen_float16(graph: Graph, context: Context) -> Counter[str]:
         return build.cast(source, _FLOAT)
 
     @rule(Op)
-    def compute_in_float32(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
-        """op(float16)  ->  float16(op(float32)), with no rounding between one such op and the next."""
+    def widen_op(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
+        """op(float16)  ->  float16(op(float32)), with no rounding between one such
+        op and the next.
+        """
         if not any(x.dtype is _HALF for x in node.operands) or op.graphs or op.has_effects:
             return None
         if isinstance(op, ops.Cast):
@@ -34,13 +38,24 @@ def widen_float16(graph: Graph, context: Context) -> Counter[str]:
             return [build.cast(widened(x), op.dtype)] if x in narrowed or x.is_constant else None
         if isinstance(op, ops.Recode):
             return None
-        results = op.results(*(widened(x) if x and x.dtype is _HALF else x for x in inputs))
+        results = build.in_float32(op.results, inputs, widen=widened)
         for new, old in zip(results, node.outputs):
             new.type = new.type.with_shape(old.type.shape)
             if new.dtype is not old.dtype and old not in graph.outputs:
-                new.name, old.name = old.name, ""  # The casts between ops go, and the name should stay.
+                new.name, old.name = (
+                    old.name,
+                    "",
+                )  # The casts between ops go, and the name should stay.
         narrow = [build.cast(new, old.dtype) for new, old in zip(results, node.outputs)]
         narrowed.update(narrow)
         return narrow
 
-    return rewrite(graph, [compute_in_float32])
+    return rewrite(graph, [widen_op])
+
+
+PASS = Pass.per_graph(
+    "widen-float16",
+    "compute in float32, with the weights left in float16",
+    widen_float16,
+    exchanges=True,
+)

@@ -1,4 +1,6 @@
-"""Turn dynamically quantized products into hybrid operators: float data, int8 weights, quantized inside."""
+"""Turn dynamically quantized products into hybrid operators: float data, int8 weights, quantized
+inside.
+"""
 
 from collections.abc import Sequence
 
@@ -6,8 +8,10 @@ import numpy as np
 
 from lowerpy.ir import DType, Node, Op, Quantization, Value, build, constant, ops
 from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger
+from lowerpy.ir.quantization import BYTES
 from lowerpy.passes.fuse.matching import Trail, as_view, operands
-from lowerpy.passes.quantization.storage import BYTES, recoded
+from lowerpy.passes.manager import Pass
+from lowerpy.passes.quantization.storage import recoded
 from lowerpy.passes.rules import rule
 
 # A tensor of zeros has no range to divide by.
@@ -44,7 +48,9 @@ def _rounded(x: Value) -> Value:
 
 
 def _hybrid_layer(op: ops.Conv2D, x: Value, w: Value) -> Value:
-    """op(x, w), with x rounded as the source rounds it, for int8 weights with a scale for each channel."""
+    """op(x, w), with x rounded as the source rounds it, for int8 weights with a scale for each
+    channel.
+    """
     assert w.quant
     grouped = op.groups(x, w) > 1
     if grouped and w.shape[-1] == 1:
@@ -65,12 +71,14 @@ def _hybrid_layer(op: ops.Conv2D, x: Value, w: Value) -> Value:
 def _hybrid_product(x: Value, w: Value) -> Value:
     """The product of the last axis of `x` with a filter of one cell.
 
-    The source takes one range for all of x. So does a hybrid convolution of one image, whereas a hybrid dense
-    layer takes one for each row and so rounds otherwise. The stride, along an axis of length 1, changes nothing
-    but keeps XNNPACK from making a dense layer of it.
+    The source takes one range for all of x. So does a hybrid convolution of one image, whereas a
+    hybrid dense layer takes one for each row and so rounds otherwise. The stride, along an axis of
+    length 1, changes nothing but keeps XNNPACK from making a dense layer of it.
     """
     column = build.reshape(x, (1, -1, 1, w.shape[-1]))
-    return build.reshape(_hybrid_layer(ops.Conv2D(stride=(1, 2)), column, w), (*x.shape[:-1], w.shape[0]), x)
+    return build.reshape(
+        _hybrid_layer(ops.Conv2D(stride=(1, 2)), column, w), (*x.shape[:-1], w.shape[0]), x
+    )
 
 
 def _takes_each_cell(op: ops.Conv2D) -> bool:
@@ -115,7 +123,9 @@ def _in_floats(product: Node, trail: Trail, factors: list[Value]) -> Value | Non
                 scales, factors = found, factors[1:]
         if is_matmul:
             w = as_view(build.unsqueeze(build.transpose(w, (1, 0)), [1, 2]))
-        w = recoded(constant(w.data, w.dtype, Quantization(scales, zero_points), w.name), DType.INT8)
+        w = recoded(
+            constant(w.data, w.dtype, Quantization(scales, zero_points), w.name), DType.INT8
+        )
         layer = ops.Conv2D(**product.op.attributes)
         is_product = is_matmul or (w.shape[1:] == (1, 1, x.shape[-1]) and _takes_each_cell(layer))
         y = _hybrid_product(x, w) if is_product else _hybrid_layer(layer, x, w)
@@ -125,3 +135,11 @@ def _in_floats(product: Node, trail: Trail, factors: list[Value]) -> Value | Non
     for factor in factors:
         y = y * factor
     return y
+
+
+PASS = Pass.of_rules(
+    "make-hybrid",
+    "dynamically quantized products to hybrid operators",
+    [make_hybrid],
+    exchanges=True,
+)

@@ -1,19 +1,21 @@
-"""Move data while it is still narrow: Dequantize sinks below the ops that only move it, and Quantize rises."""
+"""Move data while it is still narrow: Dequantize sinks below the ops that only move it, and
+Quantize rises.
+"""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
 from lowerpy.errors import Unsupported
-from lowerpy.ir import DType, Graph, Node, Op, Quantization, TensorType, Value, constant, ops
+from lowerpy.ir import DType, Graph, Node, Op, Quantization, Value, constant, ops
 from lowerpy.ir.constants import computed
+from lowerpy.ir.quantization import BYTES, is_activation, shifted
 from lowerpy.passes.fuse.functions import clamped
 from lowerpy.passes.fuse.matching import REARRANGING, again, as_view, number, operands
-from lowerpy.passes.manager import Context
+from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import rewrite, rule
+from lowerpy.passes.target import Target
 
-BYTES = (DType.INT8, DType.UINT8)
 # Rounding and scaling keep the order of numbers, so they also commute with a maximum.
 _GROWING_OR_KEEPING = (
     *REARRANGING,
@@ -26,20 +28,6 @@ _GROWING_OR_KEEPING = (
 )
 _SELECTING = (ops.TensorGather, ops.TensorSlice, ops.TensorStridedSlice, ops.TensorSplit)
 _MOVING = _GROWING_OR_KEEPING + _SELECTING
-
-
-def is_bytes(value: Value | TensorType) -> bool:
-    """Whether the elements are 8-bit with one scale, which is what integer kernels take as data."""
-    return value.dtype in BYTES and value.quant is not None and value.quant.per_tensor
-
-
-def shifted(type: Value | TensorType, dtype: DType) -> Quantization:
-    """The quantization under which the other 8-bit type holds the same real numbers."""
-    quant = type.quant
-    assert quant
-    return Quantization(
-        quant.scale, quant.zero_point + dtype.bounds[0] - type.dtype.bounds[0], quant.axis, quant.block
-    )
 
 
 def recoded(x: Value, dtype: DType) -> Value:
@@ -55,7 +43,9 @@ def recoded(x: Value, dtype: DType) -> Value:
 def _losslessly_from(x: Value) -> Value | None:
     """The value that holds the same real numbers, if `x` is dequantized or recoded from one."""
     for source in operands(x, ops.Quantize | ops.Dequantize, shared=True):
-        if x.quant is None or (is_bytes(x) and is_bytes(source) and x.quant == shifted(source, x.dtype)):
+        if x.quant is None or (
+            is_activation(x) and is_activation(source) and x.quant == shifted(source, x.dtype)
+        ):
             return source
     return None
 
@@ -65,7 +55,7 @@ def _moved(node: Node) -> range:
     return range(len(node.inputs))[: None if isinstance(node.op, ops.TensorConcat) else 1]
 
 
-def _only_moves(node: Node) -> bool:
+def _commutes_with_rounding(node: Node) -> bool:
     if isinstance(node.op, ops.TensorConstantPad):
         return node.inputs[2] is None or number(node.inputs[2]) == 0
     return isinstance(node.op, _MOVING) and not getattr(node.op, "activation", None)
@@ -93,38 +83,43 @@ def rearrange_stored_weights(op: Op, w: Value, *shape: Value, node: Node) -> Val
     return None
 
 
-@rule(ops.Dequantize, ops.TensorGather, quantized=True)
-def store_weights_as_int8(op: Op, w: Value, *indices: Value, node: Node) -> Value | None:
-    """dequantize(uint8 constant)  ->  dequantize(int8 constant). Tables follow, since they may be tied to one."""
-    if not (w.is_constant and w.dtype is DType.UINT8 and w.quant) or w.encoded:
-        return None
-    y = again(node, recoded(w, DType.INT8), *indices)
-    return recoded(y, DType.UINT8) if indices else y
-
-
 @rule(*_MOVING, quantized=True)
-def sink_dequantize(op: Op, *inputs: Value, node: Node) -> list[Value] | None:
+def sink_dequantize(op: Op, *inputs: Value, node: Node, target: Target) -> list[Value] | None:
     """move(dequantize(q))  ->  dequantize(move(q)), and so for a change between int8 and uint8."""
     sources = [q for at in _moved(node) if (q := _losslessly_from(inputs[at]))]
     if (
         len(sources) != len(_moved(node))
         or len({(q.dtype, q.quant) for q in sources}) > 1
-        or not _only_moves(node)
+        or not _commutes_with_rounding(node)
     ):
         return None
     if len({(y.dtype, y.quant) for y in (inputs[0], *node.outputs)}) > 1:
         return None
-    is_table = isinstance(op, ops.TensorGather) and sources[0].is_constant and sources[0].dtype is DType.FLOAT16
+    is_table = (
+        isinstance(op, ops.TensorGather)
+        and sources[0].is_constant
+        and sources[0].dtype is DType.FLOAT16
+    )
     widen = inputs[0].op
-    return [widen(y) for y in _on_narrow(node, sources)] if widen and (is_bytes(sources[0]) or is_table) else None
+    if widen and (is_table or is_activation(sources[0], target.prefers.activations)):
+        return [widen(y) for y in _on_narrow(node, sources)]
+    return None
 
 
 @rule(ops.TensorGather)
 def gather_with_scales(op: ops.TensorGather, table: Value, indices: Value) -> Value | None:
-    """dequantize(table)[i]  ->  (table[i] - zero_points[i]) * scales[i], for a table with many scales."""
+    """dequantize(table)[i]  ->  (table[i] - zero_points[i]) * scales[i], for a table with many
+    scales.
+    """
     for q in operands(table, ops.Dequantize, shared=True):
         quant = q.quant
-        if q.is_constant and q.dtype in BYTES and quant and not quant.block and op == ops.TensorGather():
+        if (
+            q.is_constant
+            and q.dtype in BYTES
+            and quant
+            and not quant.block
+            and op == ops.TensorGather()
+        ):
             scale, zero = (constant(part, DType.FLOAT32) for part in quant.spread(q.static_shape))
             is_symmetric = not quant.zero_point.any()
             if quant.axis == 0 and not quant.per_tensor:
@@ -137,38 +132,55 @@ def gather_with_scales(op: ops.TensorGather, table: Value, indices: Value) -> Va
 
 @rule(ops.TensorReinterpret, quantized=True)
 def hoist_reinterpret(op: ops.TensorReinterpret, x: Value) -> Value | None:
-    """Integers that are moved bare, and given a scale afterwards, have that scale from the start."""
+    """Integers that are moved bare, and given a scale afterwards, have that scale
+    from the start.
+    """
     for source in operands(x, ops.TensorReinterpret, shared=True):
         return source if source.quant == op.quant else op(source)
     node = x.node
     if x.is_constant and not x.encoded:
         return constant(x.data, x.dtype, op.quant, x.name)
-    if not (node and op.quant and op.quant.per_tensor and not node.is_quantized and len(node.outputs) == 1):
+    if not (
+        node
+        and op.quant
+        and op.quant.per_tensor
+        and not node.is_quantized
+        and len(node.outputs) == 1
+    ):
         return None
-    if not _only_moves(node) or isinstance(node.op, ops.TensorConstantPad):
+    if not _commutes_with_rounding(node) or isinstance(node.op, ops.TensorConstantPad):
         return None
     return _on_narrow(node, [op(node.inputs[at]) for at in _moved(node)])[0]
 
 
 @rule(ops.Quantize, quantized=True)
-def hoist_quantize(op: ops.Quantize, x: Value) -> Value | None:
+def hoist_quantize(op: ops.Quantize, x: Value, *, target: Target) -> Value | None:
     """quantize(move(x))  ->  move(quantize(x))."""
     node = x.node
-    if not (node and operands(x, _GROWING_OR_KEEPING) and _only_moves(node)) or x.quant or not is_bytes(op(x)):
+    if (
+        not (node and operands(x, _GROWING_OR_KEEPING) and _commutes_with_rounding(node))
+        or x.quant
+        or not is_activation(op(x), target.prefers.activations)
+    ):
         return None
     return _on_narrow(node, [op(node.inputs[at]) for at in _moved(node)])[0]
 
 
 @rule(ops.Quantize, ops.Dequantize, quantized=True)
-def skip_lossless_step(op: Any, x: Value, *, node: Node) -> Value | None:
-    """quantize(dequantize(q))  ->  q or a requantization; a change between int8 and uint8 is skipped too."""
+def skip_lossless_step(op: Op, x: Value, *, node: Node, target: Target) -> Value | None:
+    """quantize(dequantize(q))  ->  q or a requantization; a change between int8 and uint8 is
+    skipped too.
+    """
     if isinstance(op, ops.Quantize) and x.type == node.output.type:
         return x
-    if isinstance(op, ops.Quantize) and is_bytes(node.output) and x.is_constant and not x.encoded:
+    is_data = is_activation(node.output, target.prefers.activations)
+    if isinstance(op, ops.Quantize) and is_data and x.is_constant and not x.encoded:
         numbers = x.quant.dequantize(x.data) if x.quant else x.data
         return constant(op.quant.quantize(numbers, op.dtype), op.dtype, op.quant, x.name)
     source = _losslessly_from(x)
-    return again(node, source) if source and is_bytes(source) and (is_bytes(node.output) or x.quant) else None
+    if source and is_activation(source, target.prefers.activations) and (is_data or x.quant):
+        return again(node, source)
+    return None
 
 
 @rule(ops.Quantize, quantized=True)
@@ -183,12 +195,25 @@ def drop_saturated_clamp(op: ops.Quantize, x: Value, *, node: Node) -> Value | N
 
 def sink(graph: Graph, context: Context) -> Counter[str]:
     for node in graph.nodes:
-        # The integers will stand for the floats, so they take the name under which `verify` finds them.
-        if isinstance(node.op, ops.Dequantize) and node.inputs[0].node and node.output not in graph.outputs:
+        # The integers will stand for the floats, so they take the name under which `verify` finds
+        # them.
+        if (
+            isinstance(node.op, ops.Dequantize)
+            and node.inputs[0].node
+            and node.output not in graph.outputs
+        ):
             q, y = node.inputs[0], node.output
             q.name, y.name = (q.name, y.name) if q.name else (y.name, "")
-    return rewrite(graph, SINKING)
+    return rewrite(graph, SINKING, context)
 
 
 SINKING = [rearrange_stored_weights, sink_dequantize, gather_with_scales, hoist_reinterpret]
 HOISTING = [skip_lossless_step, drop_saturated_clamp, hoist_quantize]
+
+
+PASS = Pass.per_graph(
+    "sink-dequantize",
+    "move and look up quantized and float16 data before widening it",
+    sink,
+    exchanges=True,
+)

@@ -1,28 +1,7 @@
 """Simplification: the same results from fewer or cheaper ops, whatever the target."""
 
-from collections import Counter
-
-from lowerpy.ir import Model
-from lowerpy.passes import fold
-from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.rules import rewrite
-from lowerpy.passes.simplify import identities, integers, reshapes, slices, weights
-
-# These only ever take operators away, so they cannot undo what a TFLite source's own converter chose.
-REMOVING = [fold.fold_constants, reshapes.drop_idle_op, *reshapes.CHAINS, *slices.CHAINS, *identities.RULES]
-EXCHANGING = [identities.drop_broadcast, slices.slice_for_gather, reshapes.sink_squeeze, integers.narrow_to_int32]
-
-
-def simplify(model: Model, context: Context) -> Counter[str]:
-    rules = REMOVING if model.is_flatbuffer else REMOVING + EXCHANGING
-    return sum((rewrite(graph, rules, context=context) for graph in model.all_graphs()), Counter())
-
-
-def simplify_sizes(model: Model, context: Context) -> Counter[str]:
-    graphs = () if model.is_flatbuffer else model.all_graphs()
-    return sum(map(integers.recompute_sizes, graphs), Counter())
-
-
-PASS = Pass("simplify", "drop identities; merge chains of reshapes, slices and casts; narrow int64", simplify)
-SIZES = Pass("simplify-sizes", "compute dynamic sizes from the inputs' shapes, in int32", simplify_sizes)
-SHARE_WEIGHTS = Pass("share-weights", "store repeated and tied weights once", weights.share_weights)
+from lowerpy.passes.simplify.passes import (
+    PASS as PASS,
+    SHARE_WEIGHTS as SHARE_WEIGHTS,
+    SIZES as SIZES,
+)

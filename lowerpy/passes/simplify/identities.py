@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lowerpy.ir import Activated, DType, Node, Op, Value, build, dims, ops
+from lowerpy.passes.ranges import survives_cast
 from lowerpy.passes.rules import rule
 
 _NEUTRAL: dict[type[Op], float] = {
@@ -39,7 +40,9 @@ def drop_neutral_operand(op: Op, x: Value, other: Value, *, node: Node) -> Value
 
 
 @rule(ops.EltwiseSelect)
-def drop_constant_choice(op: Op, condition: Value, a: Value, b: Value, *, node: Node) -> Value | None:
+def drop_constant_choice(
+    op: Op, condition: Value, a: Value, b: Value, *, node: Node
+) -> Value | None:
     """true ? a : b  ->  a."""
     chosen = a if _is_all(condition, True) else b if _is_all(condition, False) else None
     return chosen if chosen and chosen.shape == node.output.shape else None
@@ -59,27 +62,26 @@ def drop_idle_resampling(op: Op, x: Value, *size: Value, node: Node) -> Value | 
     return x if x.shape == node.output.shape else None
 
 
-def is_lossless(old: DType, new: DType) -> bool:
-    """Whether every element of the one type is also one of the other."""
-    if old is DType.BOOL:
-        return True
-    if any(DType.of(dtype.numpy) is not dtype or not dtype.bits for dtype in (old, new)):
-        return False
-    # NumPy calls the cast from int64 to float64 safe.
-    return np.can_cast(old.numpy, new.numpy) and old.bits < new.bits
+def merged_cast(x: Value, dtype: DType) -> Value | None:
+    """cast(x, dtype) from the operand of the cast that makes `x`, if that one loses nothing."""
+    if not (x.node and isinstance(x.op, ops.Cast)) or x.node.is_quantized:
+        return None
+    source = x.node.inputs[0]
+    if not survives_cast(source, x.dtype):
+        return None
+    # Out of range, an integer wraps around and a float does not.
+    through_floats = source.dtype.is_integer and x.dtype.is_float and dtype.is_integer
+    if through_floats and dtype is not source.dtype and not survives_cast(source, dtype):
+        return None
+    return build.cast(source, dtype)
 
 
 @rule(ops.Cast)
 def merge_casts(op: ops.Cast, x: Value) -> Value | None:
-    """cast(cast(x))  ->  cast(x) where the first loses nothing, and a cast to the type that x has  ->  x."""
-    if x.dtype is op.dtype:
-        return x
-    if not (x.node and isinstance(x.op, ops.Cast)) or x.node.is_quantized:
-        return None
-    source = x.node.inputs[0]
-    # Out of range, an integer wraps around and a float does not.
-    wraps_anew = source.dtype.is_integer and x.dtype.is_float and op.dtype is not source.dtype
-    return build.cast(source, op.dtype) if is_lossless(source.dtype, x.dtype) and not wraps_anew else None
+    """cast(cast(x))  ->  cast(x) where the first loses nothing, and a cast to x's
+    own type  ->  x.
+    """
+    return x if x.dtype is op.dtype else merged_cast(x, op.dtype)
 
 
 @rule(ops.Binary, ops.EltwiseSelect)
@@ -93,4 +95,10 @@ def drop_broadcast(op: Op, *inputs: Value, node: Node) -> Value | None:
     return None
 
 
-RULES = [drop_neutral_operand, drop_constant_choice, cancel_negations, drop_idle_resampling, merge_casts]
+RULES = [
+    drop_neutral_operand,
+    drop_constant_choice,
+    cancel_negations,
+    drop_idle_resampling,
+    merge_casts,
+]

@@ -1,14 +1,23 @@
-"""Index arithmetic in int32, which every runtime takes, wherever it provably gives what int64 does."""
+"""Index arithmetic in int32, which every runtime takes, wherever it provably gives
+what int64 does.
+"""
 
 from collections import Counter
 
 from lowerpy.ir import DType, Graph, Node, Op, Size, Value, build, constant, ops
+from lowerpy.passes.manager import Context
+from lowerpy.passes.ranges import is_lossless
 from lowerpy.passes.rules import rewrite, rule
-from lowerpy.passes.simplify.identities import is_lossless
 from lowerpy.passes.simplify.reshapes import plain_reshape
 
 # No result of these lies outside the range of their operands.
-_STAY_IN_RANGE = (ops.Comparison, ops.EltwiseMax, ops.EltwiseMin, ops.EltwiseSelect, ops.TensorRange)
+_STAY_IN_RANGE = (
+    ops.Comparison,
+    ops.EltwiseMax,
+    ops.EltwiseMin,
+    ops.EltwiseSelect,
+    ops.TensorRange,
+)
 _INDEXED = (ops.TensorGather, ops.TensorGatherND)
 
 
@@ -20,9 +29,13 @@ def _narrowed(x: Value) -> Value | None:
         return constant(x.data.astype(DType.INT32.numpy)) if fits else None
     if x.node and isinstance(x.op, ops.Cast):
         source = x.node.inputs[0]
-        fits = not source.quant and (source.dtype is DType.INT32 or is_lossless(source.dtype, DType.INT32))
+        fits = not source.quant and (
+            source.dtype is DType.INT32 or is_lossless(source.dtype, DType.INT32)
+        )
         return build.cast(source, DType.INT32) if fits else None
-    if x.node and (isinstance(x.op, ops.TensorShape) or (isinstance(x.op, ops.TensorArgReduce) and x.uses == 1)):
+    if x.node and (
+        isinstance(x.op, ops.TensorShape) or (isinstance(x.op, ops.TensorArgReduce) and x.uses == 1)
+    ):
         return x.op.replace(dtype=DType.INT32)(*x.node.inputs)
     return None
 
@@ -41,14 +54,18 @@ def narrow_to_int32(op: Op, *inputs: Value | None, node: Node) -> list[Value] | 
         groups = [wide]
     for group in filter(None, groups):
         narrow = {at: _narrowed(node.inputs[at]) for at in group}
-        if all(narrow.values()) and (group == [1] or not build.all_constant(*(inputs[at] for at in group))):
+        if all(narrow.values()) and (
+            group == [1] or not build.all_constant(*(inputs[at] for at in group))
+        ):
             results = op.results(*(narrow.get(at, x) for at, x in enumerate(inputs)))
             return [build.cast(new, old.dtype) for new, old in zip(results, node.outputs)]
     return None
 
 
-def recompute_sizes(graph: Graph) -> Counter[str]:
-    """Take dynamic sizes straight from the shapes of the graph's inputs, in int32 and once for each vector."""
+def recompute_sizes(graph: Graph, context: Context) -> Counter[str]:
+    """Take dynamic sizes straight from the shapes of the graph's inputs, in int32 and once for each
+    vector.
+    """
     if all(x.type.is_static for x in graph.inputs):
         return Counter()
     vectors: dict[tuple[Size, ...], Value] = {}
@@ -58,7 +75,10 @@ def recompute_sizes(graph: Graph) -> Counter[str]:
         sizes = tuple(size for size in vector.entries() if size is not None)
         if vector.is_known or len(sizes) != vector.size or vectors.get(sizes) is vector:
             return None
-        if isinstance(op, ops.TensorReshape) and sum(not isinstance(n, int) for n in node.output.shape) == 1:
+        if (
+            isinstance(op, ops.TensorReshape)
+            and sum(not isinstance(n, int) for n in node.output.shape) == 1
+        ):
             return plain_reshape(x, node.output.shape)
         if sizes not in vectors:
             vectors[sizes] = build.sizes(sizes, *graph.inputs, x)

@@ -27,14 +27,20 @@ def wide(shape: Shape) -> Shape:
 
 
 def plain_reshape(x: Value, shape: Shape) -> Value:
-    """A reshape that takes no arithmetic at run time. `NotKnown` makes the rule decline if there is none."""
+    """A reshape that takes no arithmetic at run time.
+
+    `NotKnown` makes the rule decline if there is none.
+    """
     if shape != x.shape and sum(not isinstance(size, int) for size in shape) > (0 not in shape):
         raise NotKnown("the shape has several dynamic sizes")
     return build.reshape(x, shape)
 
 
 def squeezed_to(x: Value, shape: Shape) -> Value:
-    """`x` in a shape that differs only in axes of length 1. It needs no sizes, so they may all be dynamic."""
+    """`x` in a shape that differs only in axes of length 1.
+
+    It needs no sizes, so they may all be dynamic.
+    """
     dropped, added = [], []
     old = new = 0
     while old < x.rank or new < len(shape):
@@ -51,22 +57,17 @@ def squeezed_to(x: Value, shape: Shape) -> Value:
     return build.unsqueeze(build.squeeze(x, dropped), added)
 
 
-def only_moves(node: Node) -> bool:
-    """Whether the first operand's elements come out as they are stored, and it is no state that may change."""
-    x, y = node.inputs[0], node.outputs[0]
-    same_scales = x.quant == y.quant and (not x.quant or x.quant.per_tensor)
-    return x.dtype is y.dtype and same_scales and not x.is_variable
-
-
 def made_by(x: Value, kind: type[Op] | tuple[type[Op], ...]) -> Node | None:
     """The node that makes `x`, if it is of that kind and only moves elements."""
-    return x.node if x.node and isinstance(x.node.op, kind) and only_moves(x.node) else None
+    return x.node if x.node and isinstance(x.node.op, kind) and x.node.keeps_storage else None
 
 
 @rule(*_KEEP_ORDER, quantized=True)
 def drop_idle_op(op: Op, x: Value, *others: Value, node: Node) -> Value | None:
-    """A slice of everything, a pad of nothing, a sum of one element and the like  ->  x, or a reshape of it."""
-    if len(node.outputs) > 1 or node.output.size != x.size or not only_moves(node):
+    """A slice of everything, a pad of nothing, a sum of one element and the like  ->  x, or a
+    reshape of it.
+    """
+    if len(node.outputs) > 1 or node.output.size != x.size or not node.keeps_storage:
         return None
     if isinstance(op, ops.TensorStridedSlice) and min(others[2].ints(), default=1) < 0:
         return None
@@ -76,22 +77,29 @@ def drop_idle_op(op: Op, x: Value, *others: Value, node: Node) -> Value | None:
 @rule(ops.Reshaping, quantized=True)
 def merge_reshapes(op: Op, x: Value, shape: Value | None = None, *, node: Node) -> Value | None:
     """reshape(reshape(x))  ->  reshape(x), and a reshape to the shape that x has  ->  x."""
-    if not only_moves(node):
+    if not node.keeps_storage:
         return None
     if x.shape == node.output.shape:
         return x
     if not (before := made_by(x, ops.Reshaping)):
         return None
     source: Value = before.inputs[0]
-    # The pair is one operator in a file, and an integer one rounds in another way if it keeps the axes.
-    if isinstance(source.op, ops.TensorReduce) and source.quant:
+    # The pair is one operator in a file, and an integer one rounds in another way if it keeps the
+    # axes.
+    reduced = source.op.axes if isinstance(source.op, ops.TensorReduce) and source.quant else ()
+    if reduced and x.rank == source.rank - len(reduced):
         return None
-    return op(source, shape) if shape else plain_reshape(source, node.output.shape)
+    try:
+        return plain_reshape(source, node.output.shape)
+    except NotKnown:
+        return op(source, shape) if shape else None
 
 
 @rule(ops.TensorSqueeze, ops.TensorUnsqueeze)
 def merge_squeezes(op: Op, x: Value, *, node: Node) -> Value | None:
-    """A chain of squeezes and unsqueezes  ->  the shortest one, where the sizes are too dynamic to reshape."""
+    """A chain of squeezes and unsqueezes  ->  the shortest one, where the sizes are too dynamic to
+    reshape.
+    """
     length = 1
     while length <= MAX_RANK and (before := made_by(x, (ops.TensorSqueeze, ops.TensorUnsqueeze))):
         x, length = before.inputs[0], length + 1
@@ -104,7 +112,11 @@ def merge_squeezes(op: Op, x: Value, *, node: Node) -> Value | None:
 @rule(ops.TensorTranspose, quantized=True)
 def merge_transposes(op: ops.TensorTranspose, x: Value, *, node: Node) -> Value | None:
     """transpose(transpose(x))  ->  transpose(x)."""
-    if not (only_moves(node) and isinstance(x.op, ops.TensorTranspose) and (before := made_by(x, type(op)))):
+    if not (
+        node.keeps_storage
+        and isinstance(x.op, ops.TensorTranspose)
+        and (before := made_by(x, type(op)))
+    ):
         return None
     return build.transpose(before.inputs[0], (x.op.perm[axis] for axis in op.perm))
 
@@ -113,7 +125,7 @@ def merge_transposes(op: ops.TensorTranspose, x: Value, *, node: Node) -> Value 
 def reshape_for_transpose(op: ops.TensorTranspose, x: Value, *, node: Node) -> Value | None:
     """A transpose that moves only axes of length 1  ->  a reshape."""
     moved = [axis for axis in op.perm if x.shape[axis] != 1]
-    if moved != sorted(moved) or not only_moves(node):
+    if moved != sorted(moved) or not node.keeps_storage:
         return None
     try:
         return plain_reshape(x, node.output.shape)
@@ -123,7 +135,9 @@ def reshape_for_transpose(op: ops.TensorTranspose, x: Value, *, node: Node) -> V
 
 @rule(ops.Eltwise)
 def sink_squeeze(op: Op, *inputs: Value, node: Node) -> Value | None:
-    """f(squeeze(x), constant)  ->  squeeze(f(x, constant)), where f can fuse with a convolution before it."""
+    """f(squeeze(x), constant)  ->  squeeze(f(x, constant)), where f can fuse with a convolution
+    before it.
+    """
     y = node.output
     varying = [x for x in inputs if not x.is_constant]
     # Narrowing moves a cast to int64 the other way.
@@ -133,7 +147,11 @@ def sink_squeeze(op: Op, *inputs: Value, node: Node) -> Value | None:
         return None
     sources = {x: x.node.inputs[0] for x in varying if x.node}
     shape = sources[varying[0]].shape
-    if wide(shape) != wide(y.shape) or len(shape) <= y.rank or any(x.shape != shape for x in sources.values()):
+    if (
+        wide(shape) != wide(y.shape)
+        or len(shape) <= y.rank
+        or any(x.shape != shape for x in sources.values())
+    ):
         return None
     if not any(isinstance(x.op, ops.Windowed | ops.Eltwise) for x in sources.values()):
         return None

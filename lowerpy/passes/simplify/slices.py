@@ -3,7 +3,7 @@
 from lowerpy.errors import NotKnown
 from lowerpy.ir import Node, Op, Value, build, ops
 from lowerpy.passes.rules import rule
-from lowerpy.passes.simplify.reshapes import made_by, only_moves, plain_reshape
+from lowerpy.passes.simplify.reshapes import made_by, plain_reshape
 
 SLICES = (ops.TensorSlice, ops.TensorStridedSlice)
 # TensorFlow Lite Micro joins no more than this, and both limits keep the cost linear.
@@ -19,7 +19,9 @@ def box_of(node: Node) -> Box:
     if isinstance(op, ops.TensorStridedSlice):
         index = op.index(*(vector.ints() for vector in bounds))
     else:
-        index = [slice(at, None if n == -1 else at + n, 1) for at, n in zip(*(v.ints() for v in bounds))]
+        index = [
+            slice(at, None if n == -1 else at + n, 1) for at, n in zip(*(v.ints() for v in bounds))
+        ]
     if not all(isinstance(part, slice) and part.step > 0 for part in index):
         raise NotKnown("the slice is more than a box")
     cut = (axis for axis in range(len(index)) if x.shape[axis] != node.output.shape[axis])
@@ -36,7 +38,7 @@ def _sliced(x: Value, box: Box) -> Value:
 @rule(*SLICES, quantized=True)
 def merge_slices(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None:
     """x[a:b][c:d]  ->  x[a + c : a + d]."""
-    if not (only_moves(node) and (before := made_by(x, SLICES))):
+    if not (node.keeps_storage and (before := made_by(x, SLICES))):
         return None
     box = box_of(before)
     for axis, part in box_of(node).items():
@@ -48,7 +50,7 @@ def merge_slices(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None:
 def slice_one_part(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None:
     """concat(a, b)[within a]  ->  a[...]."""
     if (
-        not (only_moves(node) and isinstance(x.op, ops.TensorConcat) and x.node)
+        not (node.keeps_storage and isinstance(x.op, ops.TensorConcat) and x.node)
         or len(x.node.inputs) > MAX_SEARCHED
     ):
         return None
@@ -60,7 +62,9 @@ def slice_one_part(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None
         if offset <= taken[0] and taken[-1] < offset + length and part.quant == x.quant:
             if isinstance(part.op, (*SLICES, ops.TensorConcat)):
                 return None  # Each step of a rolling buffer would be followed back to the first.
-            return _sliced(part, box | {axis: range(taken.start - offset, taken.stop - offset, taken.step)})
+            return _sliced(
+                part, box | {axis: range(taken.start - offset, taken.stop - offset, taken.step)}
+            )
         offset += length
     return None
 
@@ -68,7 +72,7 @@ def slice_one_part(op: Op, x: Value, *bounds: Value, node: Node) -> Value | None
 @rule(ops.TensorGather, quantized=True)
 def slice_for_gather(op: ops.TensorGather, x: Value, indices: Value, *, node: Node) -> Value | None:
     """x[[i, i + 1, ..., j]]  ->  x[i : j + 1]."""
-    if op.batch_dims or not indices.is_constant or x.contents is not None or not only_moves(node):
+    if op.batch_dims or not indices.is_constant or x.contents is not None or not node.keeps_storage:
         return None
     taken = indices.ints()
     if not taken or taken != tuple(range(taken[0], taken[0] + len(taken))):
@@ -82,7 +86,7 @@ def slice_for_gather(op: ops.TensorGather, x: Value, indices: Value, *, node: No
 def merge_pads(op: Op, x: Value, amounts: Value, fill: Value | None, *, node: Node) -> Value | None:
     """pad(pad(x))  ->  pad(x), where both fill with zeros."""
     before = made_by(x, ops.TensorConstantPad)
-    if not before or fill or before.inputs[2] or x.uses > 1 or not only_moves(node):
+    if not before or fill or before.inputs[2] or x.uses > 1 or not node.keeps_storage:
         return None
     return op(before.inputs[0], build.ints(amounts.data + before.inputs[1].data))
 

@@ -1,17 +1,18 @@
-"""What each runtime runs, and the pass that rewrites a model until it fits."""
+"""One folder for each runtime, with its kernels, its faults and its tuning."""
 
-import importlib
+from lowerpy.passes.legalize import fit
+from lowerpy.passes.target import Fault, Kernel, Limit, Preferences, Target, runs
+from lowerpy.passes.targets.registry import DEFAULTS, get, names
 
-from lowerpy.errors import InvalidInput
-from lowerpy.passes.targets.target import Kernel, Limit, Target, runs
-
-__all__ = ["NAMES", "Kernel", "Limit", "Target", "get", "runs"]
-
-NAMES = ("onert", "litert", "generic")
-
-
-def get(name: str) -> Target:
-    if name not in NAMES:
-        raise InvalidInput(f"there is no target named {name!r}; the targets are {', '.join(NAMES)}")
-    target: Target = importlib.import_module(f"{__name__}.{name}").TARGET
-    return target
+__all__ = [
+    "DEFAULTS",
+    "Fault",
+    "Kernel",
+    "Limit",
+    "Preferences",
+    "Target",
+    "fit",
+    "get",
+    "names",
+    "runs",
+]

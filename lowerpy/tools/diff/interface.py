@@ -38,19 +38,27 @@ def _ends(side: str, first: Ends, second: Ends, ordered: bool = True) -> Iterato
             yield f"{side} {name!r}: {change}"
     if ordered and (order := [j for _, j in pairs]) != sorted(order):
         yield f"the {side}s are in another order"
-    for which, ends, kept in (("first", first, {i for i, _ in pairs}), ("second", second, {j for _, j in pairs})):
+    for which, ends, kept in (
+        ("first", first, {i for i, _ in pairs}),
+        ("second", second, {j for _, j in pairs}),
+    ):
         yield from (
-            f"only in the {which}: {side} {n!r} {x.type}" for at, (n, x) in enumerate(ends) if at not in kept
+            f"only in the {which}: {side} {n!r} {x.type}"
+            for at, (n, x) in enumerate(ends)
+            if at not in kept
         )
 
 
 def interface_changes(a: Model, b: Model) -> Iterator[str]:
     yield from _ends("input", inputs_of(a.main), inputs_of(b.main))
     yield from _ends("output", outputs_of(a.main), outputs_of(b.main))
-    # A signature that repeats the main graph's own names says nothing more, so it is as good as none.
+    # A signature that repeats the main graph's own names says nothing more, so it is as good as
+    # none.
     if all(model.signatures in ([], [default_signature(model.main)]) for model in (a, b)):
         return
-    ours, theirs = ({signature.key: signature for signature in model.signatures} for model in (a, b))
+    ours, theirs = (
+        {signature.key: signature for signature in model.signatures} for model in (a, b)
+    )
     for key in ours | theirs:
         if key not in ours or key not in theirs:
             yield f"only in the {'first' if key in ours else 'second'}: signature {key!r}"

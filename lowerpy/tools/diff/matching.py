@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from lowerpy.ir import Graph, Node, Value
 
 Key = Callable[[Node], Hashable]
-# So many elements tell one weight from another well enough to pair them. All are compared afterwards.
+# So many elements tell one weight from another well enough to pair them. All are compared
+# afterwards.
 SAMPLE = 32
 
 
@@ -21,7 +22,9 @@ class Matching:
         self.weights = {node: _weights(node) for node in (*first.nodes, *second.nodes)}
 
     def match(self, outputs: Iterable[tuple[Value, Value]]) -> None:
-        """Sure evidence goes first, so that a node which is gone cannot take its sibling's partner."""
+        """Sure evidence goes first, so that a node which is gone cannot take its
+        sibling's partner.
+        """
         place, weights = self._place, self.weights.__getitem__
         sure: list[Key] = [
             lambda node: (place(node), weights(node), _label(node), _name(node)),
@@ -64,7 +67,10 @@ class Matching:
                 self._pair(node, found.pop())
 
     def _backwards(self, outputs: Iterable[tuple[Value, Value]]) -> None:
-        pending = [*outputs, *(pair for a, b in self.nodes.items() for pair in zip(a.inputs, b.inputs))]
+        pending = [
+            *outputs,
+            *(pair for a, b in self.nodes.items() for pair in zip(a.inputs, b.inputs)),
+        ]
         while pending:
             a, b = (value.node if value else None for value in pending.pop())
             if a and b and a not in self.nodes and b not in self.taken and a.op.name == b.op.name:

@@ -16,7 +16,9 @@ def text(model: Model, title: str) -> str:
 
 
 def node_link(model: Model, title: str) -> str:
-    """What `networkx.node_link_data` gives for `to_networkx(model)`, without the cost of building that."""
+    """What `networkx.node_link_data` gives for `to_networkx(model)`, without the cost of building
+    that.
+    """
     graphs, nodes, edges = elements(model)
     keys: dict[tuple[str, str], int] = {}
     links = []
@@ -24,11 +26,16 @@ def node_link(model: Model, title: str) -> str:
         key = keys[source, target] = keys.get((source, target), -1) + 1
         links.append({**fields, "source": source, "target": target, "key": key})
     header = {"directed": True, "multigraph": True, "graph": {"graphs": graphs}}
-    return json.dumps(header | {"nodes": [{**fields, "id": id} for id, fields in nodes.items()], "edges": links})
+    return json.dumps(
+        header | {"nodes": [{**fields, "id": id} for id, fields in nodes.items()], "edges": links}
+    )
 
 
 def graphml(model: Model, title: str) -> str:
-    """GraphML has only scalars, so lists and mappings are JSON text. XML cannot hold control characters."""
+    """GraphML has only scalars, so lists and mappings are JSON text.
+
+    XML cannot hold control characters.
+    """
     import io
 
     import networkx
@@ -57,7 +64,11 @@ def graphml(model: Model, title: str) -> str:
 def dot(model: Model, title: str) -> str:
     """Constants are lines in the box of the op that reads them, and each subgraph is a cluster."""
     graphs, nodes, edges = elements(model)
-    labels = {id: [fields["op"], fields["name"]] for id, fields in nodes.items() if fields["kind"] != "constant"}
+    labels = {
+        id: [fields["op"], fields["name"]]
+        for id, fields in nodes.items()
+        if fields["kind"] != "constant"
+    }
     links = []
     for source, target, fields in edges:
         if source in labels:
@@ -69,7 +80,10 @@ def dot(model: Model, title: str) -> str:
         label += [f"calls {graphs[number]}" for number in nodes[id]["subgraphs"]]
         shape = "" if nodes[id]["kind"] == "op" else ", shape=ellipse"
         members[nodes[id]["graph"]].append(f"  {id} [label={_dot_string(*label)}{shape}];")
-    lines = [f"digraph {_dot_string(title)} {{", "  node [shape=box, fontname=Helvetica, fontsize=11];"]
+    lines = [
+        f"digraph {_dot_string(title)} {{",
+        "  node [shape=box, fontname=Helvetica, fontsize=11];",
+    ]
     lines += ["  edge [fontname=Helvetica, fontsize=9];", *members[0]]
     for number in range(1, len(graphs)):
         lines += [f"  subgraph cluster_{number} {{", f"  label={_dot_string(graphs[number])};"]
@@ -84,7 +98,10 @@ def _type_text(edge: Fields) -> str:
 
 def _dot_string(*lines: str) -> str:
     """Graphviz reads backslashes and HTML entities even in a quoted string."""
-    cut = (line if len(line) <= _DOT_LABEL_LENGTH else "..." + line[3 - _DOT_LABEL_LENGTH :] for line in lines)
+    cut = (
+        line if len(line) <= _DOT_LABEL_LENGTH else "..." + line[3 - _DOT_LABEL_LENGTH :]
+        for line in lines
+    )
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(printable(line).translate(escapes) for line in cut if line) + '"'
 
@@ -99,16 +116,32 @@ def html(model: Model, title: str) -> str:
     for source, target, fields in edges:
         key = (fields["dtype"], str(fields["shape"]), id(fields["quantization"]))
         type, _ = types.setdefault(key, (len(types), fields))
-        links.append([numbers[source], numbers[target], fields["name"], type, fields["result"], fields["operand"]])
+        links.append(
+            [
+                numbers[source],
+                numbers[target],
+                fields["name"],
+                type,
+                fields["result"],
+                fields["operand"],
+            ]
+        )
     data = {
         "title": title,
         "graphs": graphs,
-        "nodes": [{key: value for key, value in fields.items() if value} for fields in nodes.values()],
+        "nodes": [
+            {key: value for key, value in fields.items() if value} for fields in nodes.values()
+        ],
         "edges": links,
-        "types": [[edge["dtype"], edge["shape"], _brief(edge["quantization"])] for _, edge in types.values()],
+        "types": [
+            [edge["dtype"], edge["shape"], _brief(edge["quantization"])]
+            for _, edge in types.values()
+        ],
     }
     folder = Path(__file__).parent
-    page, *scripts = ((folder / name).read_text("utf-8") for name in ("viewer.html", "layout.js", "viewer.js"))
+    page, *scripts = (
+        (folder / name).read_text("utf-8") for name in ("viewer.html", "layout.js", "viewer.js")
+    )
     head, tail = page.replace("/* script */", "\n".join(scripts)).split("/* model */")
     return head + json.dumps(data, separators=(",", ":")).replace("<", "\\u003c") + tail
 
@@ -119,4 +152,6 @@ def _brief(quantization: Fields | None) -> str:
     if "axis" in quantization:
         blocks = f" in blocks of {quantization['block']}" if quantization["block"] else ""
         return f"{len(quantization['scale'])} scales on axis {quantization['axis']}{blocks}"
-    return f"scale {float(quantization['scale'][0]):.6g}, zero point {quantization['zero_point'][0]}"
+    return (
+        f"scale {float(quantization['scale'][0]):.6g}, zero point {quantization['zero_point'][0]}"
+    )

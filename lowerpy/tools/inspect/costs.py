@@ -29,20 +29,30 @@ def elements(value: Value) -> int:
 
 
 def stored_bytes(value: Value) -> int:
-    return value.encoded.raw.nbytes if value.encoded else -(-elements(value) * value.dtype.bits // 8)
+    return (
+        value.encoded.raw.nbytes if value.encoded else -(-elements(value) * value.dtype.bits // 8)
+    )
 
 
 def parameters_behind(graph: Graph) -> dict[Value, int]:
     """For each constant, and each result of constants alone, the parameters that it carries."""
-    carried = {value: elements(value) * is_parameter(value) for value in graph.values() if value.is_constant}
+    carried = {
+        value: elements(value) * is_parameter(value)
+        for value in graph.values()
+        if value.is_constant
+    }
     for node in graph.nodes:
         if node.outputs and (operands := node.operands) and all(x in carried for x in operands):
-            carried |= dict.fromkeys(node.outputs, max(carried[x] for x in operands) // len(node.outputs))
+            carried |= dict.fromkeys(
+                node.outputs, max(carried[x] for x in operands) // len(node.outputs)
+            )
     return carried
 
 
 def layers(graph: Graph) -> Iterator[Layer]:
-    """Weights count towards the layer that uses them, even if they are dequantized or transposed first."""
+    """Weights count towards the layer that uses them, even if they are dequantized or transposed
+    first.
+    """
     carried = parameters_behind(graph)
     groups: dict[int, list[Node]] = {}
     for node in graph.nodes:
@@ -58,7 +68,13 @@ def layers(graph: Graph) -> Iterator[Layer]:
         if parameters or count != 0:
             name = last.origin.name if last.origin else "".join(y.name for y in last.outputs[:1])
             result = ", ".join(str(y.type.with_dtype(y.dtype)) for y in last.outputs)
-            yield Layer(name, operator_of(last), result, parameters, count if isinstance(count, int) else None)
+            yield Layer(
+                name,
+                operator_of(last),
+                result,
+                parameters,
+                count if isinstance(count, int) else None,
+            )
 
 
 def operator_of(node: Node) -> str:
@@ -67,7 +83,9 @@ def operator_of(node: Node) -> str:
 
 
 def multiply_adds(node: Node) -> Size:
-    """Those of convolutions, matrix products and recurrent layers, next to which the rest is small."""
+    """Those of convolutions, matrix products and recurrent layers, next to which the
+    rest is small.
+    """
     op, x = node.op, node.operands
     if isinstance(op, ops.TransposedConvolution):
         return dims.product(x[0].shape[:-1]) * x[1].size
@@ -76,7 +94,9 @@ def multiply_adds(node: Node) -> Size:
     if isinstance(op, ops.MatMul):
         return node.output.size * x[0].shape[-2 if op.transpose_a else -1]
     if isinstance(op, ops.SequenceLSTM):
-        return dims.product(x[0].shape[:2]) * sum(w.size for w in x[1:] if w.rank == 2 and not w.is_variable)
+        return dims.product(x[0].shape[:2]) * sum(
+            w.size for w in x[1:] if w.rank == 2 and not w.is_variable
+        )
     if isinstance(op, ops.SVDF):
         return x[0].shape[0] * (x[1].size + x[2].size)
     if isinstance(op, Composite) and not isinstance(op, ops.Codec | ops.Elementwise):

@@ -62,7 +62,9 @@ class Job(NamedTuple):
         return self.source_path.stat().st_size if self.source_path.exists() else 0
 
     def outcome(self, status: Any, **facts: Any) -> Outcome:
-        return Outcome(self.source, self.destination, status, **{"notes": [], "will_not_run": [], **facts})
+        return Outcome(
+            self.source, self.destination, status, **{"notes": [], "will_not_run": [], **facts}
+        )
 
 
 def status_of(path: str) -> list[int]:
@@ -96,7 +98,10 @@ class Workers:
                 return {"error": "interrupted"}
             self.busy.add(process := self.idle.pop() if self.idle else _start())
         assert process.stdin and process.stdout
-        started, timer = time.monotonic(), threading.Timer(timeout or threading.TIMEOUT_MAX, _kill, [process])
+        started, timer = (
+            time.monotonic(),
+            threading.Timer(timeout or threading.TIMEOUT_MAX, _kill, [process]),
+        )
         timer.start()
         try:
             with suppress(BrokenPipeError):
@@ -115,8 +120,15 @@ class Workers:
         code = _end(process)
         if timeout and time.monotonic() - started >= timeout:
             return {"error": f"it took longer than {timeout:g} s"}
-        cause = f"was ended by a signal ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-        return {"error": f"the process that converted it {cause}" + ", perhaps for want of memory" * (code == -9)}
+        cause = (
+            f"was ended by a signal ({signal.strsignal(-code)})"
+            if code < 0
+            else f"exited with status {code}"
+        )
+        return {
+            "error": f"the process that converted it {cause}"
+            + ", perhaps for want of memory" * (code == -9)
+        }
 
     def stop(self) -> None:
         with self.lock:
@@ -128,11 +140,18 @@ class Workers:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    # In a session of its own, a worker does not see Ctrl-C: it is stopped from here, and cleaned up after.
-    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    # In a session of its own, a worker does not see Ctrl-C: it is stopped from here, and cleaned up
+    # after.
+    environment = {
+        "OPENBLAS_NUM_THREADS": "1",
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     command = [sys.executable, "-P", "-m", "lowerpy.tools.migrate.worker"]
     pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
+    return subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True
+    )
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
@@ -158,7 +177,11 @@ def run_job(job: Job, workers: Workers | None = None) -> tuple[Outcome, Stamp]:
         stamp = _stamp(job.source_path, job.settings.script)
         with tempfile.TemporaryDirectory(".partial", ".lowerpy-", job.destination_root) as folder:
             scratch = Path(folder, job.destination_path.name)
-            request = {"source": str(job.source_path), "destination": str(scratch), "name": job.source}
+            request = {
+                "source": str(job.source_path),
+                "destination": str(scratch),
+                "name": job.source,
+            }
             reply = ours.ask(request | job.settings._asdict(), job.timeout)
             if "error" not in reply:
                 job.destination_path.parent.mkdir(parents=True, exist_ok=True)

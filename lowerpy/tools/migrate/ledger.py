@@ -14,7 +14,10 @@ NAME = ".lowerpy-migrate.jsonl"
 
 
 class Ledger:
-    """A line is added as each model ends, so an interrupted run loses nothing. The last line for a file holds."""
+    """A line is added as each model ends, so an interrupted run loses nothing.
+
+    The last line for a file holds.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / NAME
@@ -40,7 +43,9 @@ class Ledger:
     def up_to_date(self, job: Job) -> Outcome | None:
         with suppress(OSError, LookupError, TypeError, AttributeError):
             entry = self.entries[job.destination]
-            if entry["recipe"] == _recipe(job) and all(map(_is_unchanged, *zip(*entry["files"].items()))):
+            if entry["recipe"] == _recipe(job) and all(
+                map(_is_unchanged, *zip(*entry["files"].items()))
+            ):
                 return Outcome(**entry["outcome"])._replace(status="up to date", seconds=0.0)
         return None
 
@@ -59,7 +64,9 @@ def _recipe(job: Job) -> list[object]:
 
 
 def _is_unchanged(path: str, known: list[int]) -> bool:
-    """The file is read only if its times have changed, as after a fresh checkout; they are then noted anew."""
+    """The file is read only if its times have changed, as after a fresh checkout; they are then
+    noted anew.
+    """
     status = status_of(path)
     if status != known[:-1] and status[0] == known[0] and checksum_of(path) == known[-1]:
         known[:-1] = status

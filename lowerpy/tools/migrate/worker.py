@@ -1,4 +1,6 @@
-"""The process that converts: a request on each line of its input, and a reply on each line of its output."""
+"""The process that converts: a request on each line of its input, and a reply on each line of its
+output.
+"""
 
 import json
 import os
@@ -14,7 +16,7 @@ from lowerpy.errors import InvalidInput, LowerpyError, within
 from lowerpy.importers import load
 from lowerpy.ir import Model
 from lowerpy.ir.verifier import verify as verify_ir
-from lowerpy.passes.rules import rules_in
+from lowerpy.passes.rules import Rule
 from lowerpy.tools.convert import convert, young_collections_only
 from lowerpy.tools.script import apply
 
@@ -29,7 +31,7 @@ class Script:
         self.folder = Path(path).parent
         sys.path.insert(0, str(self.folder))
         self.names = runpy.run_path(path, run_name="lowerpy_script")
-        self.rules = rules_in(self.names)
+        self.rules = [item for item in self.names.values() if isinstance(item, Rule)]
 
     def options(self, name: str) -> dict[str, Any]:
         return dict(self.names.get("options", lambda path: None)(Path(name)) or {})
@@ -37,11 +39,15 @@ class Script:
     def edit(self, model: Model) -> None:
         apply(model, *self.rules)
         if self.names.get("transform", lambda model: None)(model) not in (None, model):
-            raise InvalidInput("the script's transform has to change the model in place, not return another")
+            raise InvalidInput(
+                "the script's transform has to change the model in place, not return another"
+            )
         verify_ir(model)
 
     def helpers(self) -> list[str]:
-        """The modules beside the script that it has imported, since a change in them is one in it."""
+        """The modules beside the script that it has imported, since a change in
+        them is one in it.
+        """
         files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
         return [file for file in files if file and Path(file).parent == self.folder]
 
@@ -62,7 +68,8 @@ def convert_one(
             hooks.edit(model)
     done = convert(model, destination, **settings)
     if verify:
-        # The source is the better witness, since it also checks the script, but only for the same interface.
+        # The source is the better witness, since it also checks the script, but only for the same
+        # interface.
         witnesses: list[Model | str] = [source] if _interface(model) == interface else []
         with within("it could not be verified"):
             verdict = _compared(witnesses + [model] * bool(hooks), destination, settings)
@@ -79,11 +86,17 @@ def convert_one(
     }
 
 
-def _compared(witnesses: list[Model | str], destination: str, settings: dict[str, Any]) -> "Verification":
-    """With the first witness that runs: a source may have custom operators that only the script explains."""
+def _compared(
+    witnesses: list[Model | str], destination: str, settings: dict[str, Any]
+) -> "Verification":
+    """With the first witness that runs: a source may have custom operators that only the script
+    explains.
+    """
     from lowerpy.tools.verify import verify
 
-    shared = {key: settings[key] for key in ("target", "input_shapes", "channels_last") if key in settings}
+    shared = {
+        key: settings[key] for key in ("target", "input_shapes", "channels_last") if key in settings
+    }
     for witness in witnesses[:-1]:
         with suppress(LowerpyError):
             return verify(witness, destination, **shared)
@@ -101,9 +114,19 @@ def _explained(error: BaseException, request: dict[str, Any]) -> str:
     """The message, after the line of the script that led to it."""
     is_ours = isinstance(error, LowerpyError)
     message = str(error) if is_ours else traceback.format_exception_only(error)[-1].strip()
-    message = message.removeprefix(f"{request['source']}: ").replace(request["destination"], "the result")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == request["script"]]
-    return f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}: {message}" if frames else message
+    message = message.removeprefix(f"{request['source']}: ").replace(
+        request["destination"], "the result"
+    )
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename == request["script"]
+    ]
+    return (
+        f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}: {message}"
+        if frames
+        else message
+    )
 
 
 def main() -> None:

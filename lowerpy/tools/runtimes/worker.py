@@ -1,7 +1,9 @@
-"""The child process that drives LiteRT, onert and onnxruntime, which crash on files that they dislike.
+"""The child process that drives LiteRT, onert and onnxruntime, which crash on files that they
+dislike.
 
-It reads the name of a job's folder from each line of its input, and answers with an exit code. Each job
-runs in a fork, so that a runtime is imported once and a job cannot damage the memory of the next.
+It reads the name of a job's folder from each line of its input, and answers with an exit code. Each
+job runs in a fork, so that a runtime is imported once and a job cannot damage the memory of the
+next.
 """
 
 import importlib
@@ -33,14 +35,23 @@ def _litert(
     litert: Any, path: str, calls: Sequence[Call], inner: Sequence[str], xnnpack: bool = True
 ) -> Iterator[Answer]:
     resolvers = litert.OpResolverType
-    resolver = resolvers.AUTO if xnnpack and not inner else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    resolver = (
+        resolvers.AUTO if xnnpack and not inner else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    )
     model = litert.Interpreter(
-        path, num_threads=1, experimental_op_resolver_type=resolver, experimental_preserve_all_tensors=bool(inner)
+        path,
+        num_threads=1,
+        experimental_op_resolver_type=resolver,
+        experimental_preserve_all_tensors=bool(inner),
     )
 
     def read(slot: dict[str, Any], graph: int = 0) -> Any:
         empty = 0 in slot["shape"]
-        return np.zeros(slot["shape"], slot["dtype"]) if empty else model.get_tensor(slot["index"], graph)
+        return (
+            np.zeros(slot["shape"], slot["dtype"])
+            if empty
+            else model.get_tensor(slot["index"], graph)
+        )
 
     for signature, inputs in calls:
         graph = 0
@@ -60,11 +71,15 @@ def _litert(
             outputs, graph = list(runner(**inputs).items()), runner._subgraph_index
         wanted = set(inner)
         details = model.get_tensor_details(graph) if inner else []
-        yield outputs, {slot["name"]: read(slot, graph) for slot in details if slot["name"] in wanted}
+        yield (
+            outputs,
+            {slot["name"]: read(slot, graph) for slot in details if slot["name"] in wanted},
+        )
 
 
 def _onert(onert: Any, path: str, calls: Sequence[Call], inner: Sequence[str]) -> Iterator[Answer]:
-    # onert's Python wrapper fails on scalar and uint8 inputs and on resizing; its native session does not.
+    # onert's Python wrapper fails on scalar and uint8 inputs and on resizing; its native session
+    # does not.
     session = onert.infer.nnfw_session(path, "cpu")
     session.set_prepare_config(onert.prepare_config.ENABLE_INTERNAL_OUTPUT_ALLOC)
     for number, (_, inputs) in enumerate(calls):
@@ -79,14 +94,18 @@ def _onert(onert: Any, path: str, calls: Sequence[Call], inner: Sequence[str]) -
         for index, x in enumerate(borrowed):
             session.set_input(index, x)
         session.run()
-        yield [("", np.array(session.get_output(index))) for index in range(session.output_size())], {}
+        yield (
+            [("", np.array(session.get_output(index))) for index in range(session.output_size())],
+            {},
+        )
 
 
 def _onnxruntime(
     onnxruntime: Any, path: str, calls: Sequence[Call], inner: Sequence[str], may_overflow: bool
 ) -> Iterator[Answer]:
     options = onnxruntime.SessionOptions()
-    # Its optimisers swap in kernels that compute something slightly different from what the file says.
+    # Its optimisers swap in kernels that compute something slightly different from what the file
+    # says.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if may_overflow:  # The cure is itself an optimiser, which makes the weights uint8.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -100,7 +119,9 @@ def _onnxruntime(
     for _, inputs in calls:
         if not isinstance(inputs, dict):
             inputs = {slot.name: x for slot, x in zip(session.get_inputs(), inputs, strict=True)}
-        results = [(slot.name, y) for slot, y in zip(session.get_outputs(), session.run(None, inputs))]
+        results = [
+            (slot.name, y) for slot, y in zip(session.get_outputs(), session.run(None, inputs))
+        ]
         yield ([], dict(results)) if inner else (results, {})
 
 
@@ -111,12 +132,17 @@ def _onnx_part(path: str, inputs: dict[str, Any], outputs: Sequence[str]) -> byt
 
     model = onnx.load(path, format="protobuf", load_external_data=False)
     graph = model.graph
-    made = {*inputs, *(name for node in graph.node for name in node.output), *(y.name for y in graph.output)}
+    made = {
+        *inputs,
+        *(name for node in graph.node for name in node.output),
+        *(y.name for y in graph.output),
+    }
     outputs = [name for name in dict.fromkeys(outputs) if name in made]
     for field in ("input", "output", "value_info"):
         graph.ClearField(field)
     graph.input.extend(
-        make_tensor_value_info(k, np_dtype_to_tensor_dtype(x.dtype), None) for k, x in inputs.items()
+        make_tensor_value_info(k, np_dtype_to_tensor_dtype(x.dtype), None)
+        for k, x in inputs.items()
     )
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in inputs)
     model.ir_version = max(model.ir_version, 4)  # Before it, every weight had to be an input too.

@@ -18,7 +18,8 @@ class End(NamedTuple):
     name: str
     source: Value
     converted: Value
-    # Whether the user said that it is channels-last, which only matters where the shapes cannot tell.
+    # Whether the user said that it is channels-last, which only matters where the shapes cannot
+    # tell.
     said_turned: bool
 
     def is_turned(self, source: Shape | None, converted: Shape | None) -> bool:
@@ -46,7 +47,9 @@ class End(NamedTuple):
         """The source's input as the converted model takes it."""
         stored = np.ascontiguousarray(np.moveaxis(stored, 1, -1)) if self.turned else stored
         source, converted = self.source, self.converted
-        if source.dtype is converted.dtype and (source.quant == converted.quant or not source.quant):
+        if source.dtype is converted.dtype and (
+            source.quant == converted.quant or not source.quant
+        ):
             return stored
         real = real_numbers(source, stored)
         return (
@@ -61,7 +64,9 @@ def _fixed(shape: Shape) -> tuple[int | None, ...]:
 
 
 class Entry(NamedTuple):
-    """An entry point of both models: its signature's key unless it is the main one, and each graph's index."""
+    """An entry point of both models: its signature's key unless it is the main one, and each
+    graph's index.
+    """
 
     key: str
     source: int
@@ -70,7 +75,9 @@ class Entry(NamedTuple):
     outputs: list[End]
 
 
-def entries(source: Model, converted: Model, channels_last: ChannelsLast, notes: list[str]) -> list[Entry]:
+def entries(
+    source: Model, converted: Model, channels_last: ChannelsLast, notes: list[str]
+) -> list[Entry]:
     """Pair the entry points and their ends. What differs goes in `notes`."""
     graphs = {entry.key: entry.graph for entry in converted.signatures}
     pairs = {0: ("", 0)}
@@ -108,11 +115,17 @@ def _ends(
 ) -> list[End]:
     own, names = [name for name, _ in source], [name for name, _ in converted]
     twins = [value for _, value in source]
-    if len(own) != len(names) or any(first not in ("", second) for first, second in zip(own, names)):
+    if len(own) != len(names) or any(
+        first not in ("", second) for first, second in zip(own, names)
+    ):
         tensors = {value.name: value for value in graph.values()} | dict(source)
         if all(name and name in tensors for name in names):
             twins = [tensors[name] for name in names]
-            how = "in another order" if sorted(own) == sorted(names) else "those of a part of the source"
+            how = (
+                "in another order"
+                if sorted(own) == sorted(names)
+                else "those of a part of the source"
+            )
             notes.append(f"the {kind}s are {how}: {', '.join(map(repr, names))}")
         elif len(own) == len(names):
             notes.append(f"the {kind}s have other names, and are paired by position")
@@ -122,10 +135,14 @@ def _ends(
     ends = []
     for (name, value), twin in zip(converted, twins):
         is_image = len(value.type.shape or ()) in (4, 5)
-        end = End(name, twin, value, is_image if channels_last is True else name in (channels_last or ()))
+        end = End(
+            name, twin, value, is_image if channels_last is True else name in (channels_last or ())
+        )
         if end.turned:
             notes.append(f"{kind} {name!r} is channels-last")
         if twin.dtype is not value.dtype and twin.type.shape is not None:
-            notes.append(f"{kind} {name!r} is {value.dtype.label}, and {twin.dtype.label} in the source")
+            notes.append(
+                f"{kind} {name!r} is {value.dtype.label}, and {twin.dtype.label} in the source"
+            )
         ends.append(end)
     return ends

@@ -1,7 +1,8 @@
 """Compare two graphs layer by layer, at the tensors that they have in common.
 
-After each such tensor the converted graph goes on from the source's numbers. So errors do not add up, a
-tight bound holds even in a deep quantized network, and the first tensor past it is where the fault lies.
+After each such tensor the converted graph goes on from the source's numbers. So errors do not add
+up, a tight bound holds even in a deep quantized network, and the first tensor past it is where the
+fault lies.
 """
 
 import re
@@ -16,7 +17,8 @@ from lowerpy.tools.verify.measure import Difference, Precision, comparable, diff
 
 # The source's tensors are all held at once. Those past this many bytes are left out.
 MAX_HELD_BYTES = 2 * 2**30
-# The steps by which a quantized layer may differ. A rewrite may round twice where the source rounds once.
+# The steps by which a quantized layer may differ. A rewrite may round twice where the source rounds
+# once.
 STEPS = 2.5
 
 Orders = list[tuple[int, ...]]
@@ -40,7 +42,9 @@ class Twin(NamedTuple):
 
 
 def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
-    """The results in `converted` that have a twin: one of their name, or in their place if it has none."""
+    """The results in `converted` that have a twin: one of their name, or in their place if it has
+    none.
+    """
     named: dict[str, Value | None] = {}
     results = [[y for node in graph.nodes for y in node.outputs] for graph in (source, converted)]
     for value in results[0]:
@@ -49,13 +53,25 @@ def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
     found, room = {}, MAX_HELD_BYTES
     for at, value in enumerate(results[1]):
         name, orders = value.name, Orders()
-        while name not in named and (turned := re.fullmatch(r"(.*)@(\d+(?:,\d+)+)", name, re.DOTALL)):
+        while name not in named and (
+            turned := re.fullmatch(r"(.*)@(\d+(?:,\d+)+)", name, re.DOTALL)
+        ):
             name = turned[1]
             orders.insert(0, tuple(map(int, turned[2].split(","))))
         twin = results[0][at] if is_copy and not results[0][at].name else named.get(name)
         # Plain integers that stand for quantized ones are compared as those, within a step or two.
-        is_stored = not value.quant and isinstance(value.op, ops.TensorReinterpret) and twin and not twin.quant
-        if twin and not is_stored and value.dtype.bits and (room := room - byte_count(twin.type)) >= 0:
+        is_stored = (
+            not value.quant
+            and isinstance(value.op, ops.TensorReinterpret)
+            and twin
+            and not twin.quant
+        )
+        if (
+            twin
+            and not is_stored
+            and value.dtype.bits
+            and (room := room - byte_count(twin.type)) >= 0
+        ):
             found[value] = Twin(twin, orders)
     return found
 
@@ -71,18 +87,26 @@ def _precisions(graph: Graph) -> dict[Value, Precision]:
         own = Precision.of([] if is_hybrid else [node])
         if isinstance(node.op, ops.EltwiseRound):  # Quantization may be spelled out in floats.
             own = Precision.QUANTIZED
-        found.update(dict.fromkeys(node.outputs, max([own, *(found[x] for x in node.operands if x in found)])))
+        found.update(
+            dict.fromkeys(
+                node.outputs, max([own, *(found[x] for x in node.operands if x in found)])
+            )
+        )
     return found
 
 
 def _is_made_up(name: str) -> bool:
-    """The writer names a tensor without a name after its op, so that namesakes need not be twins."""
+    """The writer names a tensor without a name after its op, so that namesakes
+    need not be twins.
+    """
     stem, _, number = name.rpartition("_")
     return not name or (number.isdigit() and hasattr(ops, stem))
 
 
 def _is_copy(node: Node, old: Node, same: Mapping[Value, Value]) -> bool:
-    """Whether the node is the source's op on the source's tensors, with constants of the same types."""
+    """Whether the node is the source's op on the source's tensors, with constants of the same
+    types.
+    """
     is_lookup = isinstance(node.op, ops.TensorGather | ops.EmbeddingLookup)
 
     def matches(x: Value | None, other: Value | None) -> bool:
@@ -93,7 +117,11 @@ def _is_copy(node: Node, old: Node, same: Mapping[Value, Value]) -> bool:
         # Quantized weights are at most reordered to suit another operand.
         return same.get(x) is other or x.is_variable or is_lookup or x.quant is not None
 
-    return node.op == old.op and len(node.inputs) == len(old.inputs) and all(map(matches, node.inputs, old.inputs))
+    return (
+        node.op == old.op
+        and len(node.inputs) == len(old.inputs)
+        and all(map(matches, node.inputs, old.inputs))
+    )
 
 
 def _hold_the_same(a: Array, b: Array) -> bool:
@@ -124,7 +152,9 @@ class LayerCheck:
             return found
         step = step_of(twin, value)
         own = 0 if step else max(self.precisions[twin], self.precisions[value])
-        apart = difference(twin.name or value.name, expected, got, self.tolerance or own, STEPS * step)
+        apart = difference(
+            twin.name or value.name, expected, got, self.tolerance or own, STEPS * step
+        )
         self.compared.add(value)
         if not apart.ok and not isinstance(value.op, ops.Random):
             assert value.node
@@ -140,27 +170,45 @@ class LayerCheck:
         This sees what no run does: a row that no index picked, or a channel that stayed at zero.
         `ends` gives the source's input for each of the converted graph's.
         """
-        same = {value: twin.value for value, twin in self.pairs.items() if not twin.orders} | dict(ends)
+        same = {value: twin.value for value, twin in self.pairs.items() if not twin.orders} | dict(
+            ends
+        )
         for value, twin in same.items():
-            if self.parting or not (value.node and twin.node and _is_copy(value.node, twin.node, same)):
+            if self.parting or not (
+                value.node and twin.node and _is_copy(value.node, twin.node, same)
+            ):
                 continue
             for x, old in zip(value.node.operands, twin.node.operands):
                 is_weight = x.is_constant and not x.encoded and (x.quant or x.dtype.is_float)
                 if is_weight and not _hold_the_same(x.data, old.data):
                     tolerance = self.tolerance or Precision.FLOAT32.value
-                    apart = difference(old.name or x.name, *comparable(old, old.data, x, x.data), tolerance)
+                    apart = difference(
+                        old.name or x.name, *comparable(old, old.data, x, x.data), tolerance
+                    )
                     if not apart.ok:
-                        self.parting = Parting(apart, f"a weight of {value.node.op.name} {value.name!r}")
+                        self.parting = Parting(
+                            apart, f"a weight of {value.node.op.name} {value.name!r}"
+                        )
 
     def _layer(self, last: Node) -> str:
         """The ops since the last tensors that agreed, the latest first, with their weights."""
         nodes = [last]
         for node in nodes:
             earlier = (x.node for x in node.operands if x.node and x not in self.compared)
-            nodes += [other for other in dict.fromkeys(earlier) if other not in nodes and len(nodes) < 6]
+            nodes += [
+                other for other in dict.fromkeys(earlier) if other not in nodes and len(nodes) < 6
+            ]
 
         def described(node: Node) -> str:
-            weights = [x for x in node.operands if x.is_constant and x.name and (x.quant or x.dtype.is_float)]
-            return f"{node.op.name}({', '.join(repr(x.name) for x in weights)})" if weights else node.op.name
+            weights = [
+                x
+                for x in node.operands
+                if x.is_constant and x.name and (x.quant or x.dtype.is_float)
+            ]
+            return (
+                f"{node.op.name}({', '.join(repr(x.name) for x in weights)})"
+                if weights
+                else node.op.name
+            )
 
         return " after ".join(map(described, nodes))

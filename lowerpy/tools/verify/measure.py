@@ -15,11 +15,14 @@ _HALF_MAX = float(np.finfo(np.float16).max)
 
 
 class Precision(float, Enum):
-    """How finely something is computed: the error allowed, as a share of a tensor's largest magnitude."""
+    """How finely something is computed: the error allowed, as a share of a tensor's largest
+    magnitude.
+    """
 
     FLOAT32 = 1e-3
     FLOAT16 = 1e-2
-    # Integer kernels round differently from one runtime to the next, and the steps add up over the layers.
+    # Integer kernels round differently from one runtime to the next, and the steps add up over the
+    # layers.
     QUANTIZED = 8e-2
 
     @staticmethod
@@ -41,7 +44,8 @@ def _precision(node: Node) -> Precision:
 
 
 class Difference(NamedTuple):
-    """The largest `error` in a tensor and the one `allowed`, and the `share` of elements that are past that.
+    """The largest `error` in a tensor and the one `allowed`, and the `share` of elements that are
+    past that.
 
     `mismatch` says what differs where the elements cannot be compared at all.
     """
@@ -63,8 +67,12 @@ class Difference(NamedTuple):
         return f"off by {self.error:.3g} (allowed {self.allowed:.3g}){spread}"
 
 
-def difference(name: str, expected: Array, found: Array, tolerance: float, step: float = 0) -> Difference:
-    """Real numbers may differ by `tolerance` of the largest magnitude or by `step`; others not at all."""
+def difference(
+    name: str, expected: Array, found: Array, tolerance: float, step: float = 0
+) -> Difference:
+    """Real numbers may differ by `tolerance` of the largest magnitude or by `step`; others not at
+    all.
+    """
     if expected.shape != found.shape or expected.dtype.kind != found.dtype.kind:
         described = (f"{x.dtype}{list(x.shape)}" for x in (found, expected))
         return Difference(name, np.inf, 0, 1, ", not ".join(described))
@@ -79,19 +87,28 @@ def difference(name: str, expected: Array, found: Array, tolerance: float, step:
         return Difference(name, np.inf, 0, float(differs.mean()), "other text")
     with np.errstate(all="ignore"):
         if expected.dtype.kind in "fc":
-            errors = np.where(differs & ~(np.isnan(expected) & np.isnan(found)), np.abs(expected - found), 0)
+            errors = np.where(
+                differs & ~(np.isnan(expected) & np.isnan(found)), np.abs(expected - found), 0
+            )
         else:  # Large integers that differ may be equal as floats.
             errors = np.maximum(np.abs(expected.astype(np.float64) - found), differs)
     error = float(errors.max())
-    return Difference(name, np.inf if np.isnan(error) else error, allowed, float(np.mean(~(errors <= allowed))))
+    return Difference(
+        name, np.inf if np.isnan(error) else error, allowed, float(np.mean(~(errors <= allowed)))
+    )
 
 
 def comparable(first: Value, a: Array, second: Value, b: Array) -> tuple[Array, Array]:
-    """The two tensors in real numbers. ONNX keeps scales apart from the integers, so one's may serve both."""
+    """The two tensors in real numbers.
+
+    ONNX keeps scales apart from the integers, so one's may serve both.
+    """
     if first.dtype is second.dtype and bool(first.quant) != bool(second.quant):
         first = second = first if first.quant else second
     a, b = real_numbers(first, a), real_numbers(second, b)
-    if (first.dtype is DType.FLOAT16) != (second.dtype is DType.FLOAT16) and a.dtype.kind == b.dtype.kind == "f":
+    if (first.dtype is DType.FLOAT16) != (
+        second.dtype is DType.FLOAT16
+    ) and a.dtype.kind == b.dtype.kind == "f":
         # What overflows in half floats, as a masked score does, stays finite once it is widened.
         a, b = (np.asarray(np.clip(x, -_HALF_MAX, _HALF_MAX)) for x in (a, b))
     return a, b

@@ -5,7 +5,8 @@ import numpy as np
 from lowerpy.ir import Array, DType, Graph, Value, ops
 from lowerpy.ir.interpreter import Watch
 
-# How far two right float32 kernels are apart after a long sum, and how often two integer kernels are by a step.
+# How far two right float32 kernels are apart after a long sum, and how often two integer kernels
+# are by a step.
 FLOAT_NOISE, STEP_CHANCE = 4e-6, 0.1
 _SUMMING = (
     ops.Linear,
@@ -21,7 +22,9 @@ _RANKING = ("TensorArgReduce", "TensorTopK", "NonMaxSuppression", "TFLite_Detect
 
 
 def jitter(seed: int) -> Watch:
-    """The watch that rounds each sum and each quantized result a little differently, as another runtime would."""
+    """The watch that rounds each sum and each quantized result a little differently, as another
+    runtime would.
+    """
     random = np.random.default_rng(seed)
 
     def disturb(value: Value, array: Array) -> Array:
@@ -29,7 +32,9 @@ def jitter(seed: int) -> Watch:
         op = value.node.op
         if value.quant and not value.node.inputs[op.moves] and not value.node.inputs[0].is_constant:
             low, high = value.dtype.bounds
-            steps = random.choice([-1, 0, 1], array.shape, p=[STEP_CHANCE / 2, 1 - STEP_CHANCE, STEP_CHANCE / 2])
+            steps = random.choice(
+                [-1, 0, 1], array.shape, p=[STEP_CHANCE / 2, 1 - STEP_CHANCE, STEP_CHANCE / 2]
+            )
             return np.asarray(array + steps * ((low < array) & (array < high))).astype(array.dtype)
         if value.dtype.is_float and isinstance(op, _SUMMING):
             if value.node.is_quantized:  # A runtime rounds the other operand to 8 bits too.

@@ -1,4 +1,7 @@
-"""Arm Compute Library's NEON layers run under qemu. The OpenCL ones can only be compiled and linked."""
+"""Arm Compute Library's NEON layers run under qemu.
+
+The OpenCL ones can only be compiled and linked.
+"""
 
 import re
 
@@ -21,7 +24,11 @@ def every_layer():
     pack.expect(a + b, a - b, a * b, ops.GELU()(a) + weights(37))
     # The library goes wrong on these unless it is handled with care.
     pack.expect(ops.DepthwiseConv2D(stride=(2, 2))(pack.floats(1, 1, 21, 21), weights(1, 1, 1, 21)))
-    pack.expect(ops.DepthwiseConv2D(padding=((0, 0), (1, 0)))(pack.floats(1, 5, 4, 80), weights(1, 2, 2, 80)))
+    pack.expect(
+        ops.DepthwiseConv2D(padding=((0, 0), (1, 0)))(
+            pack.floats(1, 5, 4, 80), weights(1, 2, 2, 80)
+        )
+    )
     return pack
 
 
@@ -36,4 +43,6 @@ def test_opencl_layers_link(tmp_path):
     workshop.build(model_of(pack.inputs, pack.outputs), backend="acl", acl_device="opencl")
     program = (workshop.binary / "run").read_bytes()
     assert b"CLConvolutionLayer" in program and b"NEConvolutionLayer" not in program
-    assert workshop.launch(workshop.params).stderr.endswith("error: this machine has no OpenCL library\n")
+    assert workshop.launch(workshop.params).stderr.endswith(
+        "error: this machine has no OpenCL library\n"
+    )

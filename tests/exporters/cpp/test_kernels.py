@@ -10,8 +10,16 @@ from support.graphs import f32, model_of, tensor, weights
 from lowerpy.ir import Activation, DType, Graph, Model, build, constant, ops
 from lowerpy.passes.targets import native as table
 
-# Complex and random numbers, a shape that depends on the data, and an op that only ever takes a constant.
-LACKING = (ops.ComplexPart, ops.RFFT2D, ops.TensorNonZero, ops.Densify, ops.RandomNormal, ops.RandomUniform)
+# Complex and random numbers, a shape that depends on the data, and an op that only ever takes a
+# constant.
+LACKING = (
+    ops.ComplexPart,
+    ops.RFFT2D,
+    ops.TensorNonZero,
+    ops.Densify,
+    ops.RandomNormal,
+    ops.RandomUniform,
+)
 
 
 def test_every_op(sanitized):
@@ -30,7 +38,9 @@ def add_products(pack):
     for rows, depth, width in [(1, 70, 100), (2, 5, 17), (7, 16, 64), (15, 33, 35), (450, 160, 50)]:
         x, bias = pack.floats(rows, depth), weights(width)
         y = ops.FullyConnected()(x, weights(width, depth), bias)
-        pack.expect(ops.EltwiseAdd(activation=Activation.RELU)(y, ops.Tanh()(pack.floats(rows, width))))
+        pack.expect(
+            ops.EltwiseAdd(activation=Activation.RELU)(y, ops.Tanh()(pack.floats(rows, width)))
+        )
         pack.expect(ops.FullyConnected()(x, pack.floats(width, depth), pack.floats(width)))
     heads = [build.transpose(pack.floats(2, 9, 3, 20), (0, 2, 1, 3)) for _ in range(3)]
     scores = ops.TensorSoftmax(3)(ops.MatMul(transpose_b=True)(*heads[:2]))
@@ -38,9 +48,13 @@ def add_products(pack):
     pack.expect(ops.Standardize((1, 2), 1e-5)(pack.floats(3, 5, 11) + 100))
     x = ops.Tanh()(pack.floats(1, 9, 9, 24))
     pack.expect(
-        ops.Conv2D(padding="same")(x, weights(24, 3, 3, 24)) + x, label="a residual that is also the input"
+        ops.Conv2D(padding="same")(x, weights(24, 3, 3, 24)) + x,
+        label="a residual that is also the input",
     )
-    pack.expect(ops.Conv2D(padding="same")(x, weights(24, 3, 3, 8)) + pack.floats(1, 9, 9, 24), label="groups")
+    pack.expect(
+        ops.Conv2D(padding="same")(x, weights(24, 3, 3, 8)) + pack.floats(1, 9, 9, 24),
+        label="groups",
+    )
 
 
 @pytest.mark.parametrize("flavour", ["release", "sanitized"])
@@ -59,7 +73,9 @@ def test_functions_are_exact_over_their_range(release):
     release.build(model_of([value], outputs))
     with np.errstate(over="ignore"):
         exact = x.astype(float)
-        expected = np.float32([np.exp(exact), np.tanh(exact), 1 / (1 + np.exp(-exact)), exact.clip(0, 6)])
+        expected = np.float32(
+            [np.exp(exact), np.tanh(exact), 1 / (1 + np.exp(-exact)), exact.clip(0, 6)]
+        )
     np.testing.assert_allclose(release.run([x], expected), expected, rtol=5e-7, atol=2e-38)
 
 
@@ -67,14 +83,18 @@ def test_integers_neither_trap_nor_round(release):
     least, most = DType.INT64.bounds
     a, b = np.int64([least, 7, -7, 7, most, 5]), np.int64([-1, 0, 2, -2, 1, 2**62])
     x, y = (tensor(DType.INT64, 6) for _ in range(2))
-    release.build(model_of([x, y], [x / y, x // y, x % y, x + y, build.maximum(x, least) - (2**53 + 1)]))
+    release.build(
+        model_of([x, y], [x / y, x // y, x % y, x + y, build.maximum(x, least) - (2**53 + 1)])
+    )
     with np.errstate(all="ignore"):
         expected = [np.int64([least, 0, -3, -3, most, 0]), a // b, a % b, a + b, a - (2**53 + 1)]
     np.testing.assert_array_equal(release.run([a, b], expected), expected)
 
 
 def add_tangle(pack, seed, length):
-    """Square tensors, so that any step can take any earlier result: views, fusions and overwrites all meet."""
+    """Square tensors, so that any step can take any earlier result: views, fusions and overwrites
+    all meet.
+    """
     chance = random.Random(seed)
     steps = [
         lambda a, b: ops.Tanh()(a * b + a),
@@ -82,7 +102,9 @@ def add_tangle(pack, seed, length):
         lambda a, b: build.transpose(a, (1, 0)),
         lambda a, b: ops.TensorReverse((0,))(a),
         lambda a, b: build.broadcast(build.slice_axis(a, 0, 2, 3), a.shape),
-        lambda a, b: build.reshape(build.transpose(build.reshape(a, (2, 3, 6)), (1, 0, 2)), a.shape),
+        lambda a, b: build.reshape(
+            build.transpose(build.reshape(a, (2, 3, 6)), (1, 0, 2)), a.shape
+        ),
         lambda a, b: build.slice_axis(build.concat([a, b], 1), 1, 3, 9),
         lambda a, b: ops.FullyConnected()(a, weights(6, 6) * 0.3) + b,
         lambda a, b: ops.MatMul()(ops.TensorSoftmax(1)(a), b),
@@ -90,7 +112,9 @@ def add_tangle(pack, seed, length):
     ]
     values = [pack.floats(6, 6), pack.floats(6, 6)]
     for _ in range(length):
-        values.append(chance.choice(steps)(values[-chance.choice([1, 1, 2])], chance.choice(values[-6:])))
+        values.append(
+            chance.choice(steps)(values[-chance.choice([1, 1, 2])], chance.choice(values[-6:]))
+        )
     pack.expect(*values[-2:], chance.choice(values), label=f"seed {seed}")
 
 
@@ -108,12 +132,20 @@ def function(body, *like):
 
 def test_control_flow_keeps_what_later_steps_need(sanitized):
     pack = native.Pack()
-    count, a, b, w = pack.input(np.int32(5)), pack.floats(6, 6), pack.floats(6, 6), ops.Tanh()(pack.floats(6, 6))
+    count, a, b, w = (
+        pack.input(np.int32(5)),
+        pack.floats(6, 6),
+        pack.floats(6, 6),
+        ops.Tanh()(pack.floats(6, 6)),
+    )
 
     def body(n, a, b, w):
         is_odd = ops.EltwiseEqual()(n % 2, build.ints(1))
-        choice = ops.If(function(lambda a, w: [ops.MatMul()(a, w)], a, w), function(lambda a, w: [w], a, w))
-        # The variables swap, one of them as a view, and `w` is last read before the step's own temporaries.
+        choice = ops.If(
+            function(lambda a, w: [ops.MatMul()(a, w)], a, w), function(lambda a, w: [w], a, w)
+        )
+        # The variables swap, one of them as a view, and `w` is last read before the step's own
+        # temporaries.
         return [
             n - 1,
             ops.TensorSoftmax(1)(ops.MatMul()(choice(is_odd, a, w), b)) + b,
@@ -126,7 +158,9 @@ def test_control_flow_keeps_what_later_steps_need(sanitized):
     pack.expect(*loop.results(count, a, b, w)[:3], *loop.results(count - 5, a, b, w)[1:3])
     # Outputs that are an input, a constant, each other, empty, and float16.
     pack.expect(a, weights(3), b * 2, pack.floats(0, 3) + 1, build.cast(a, DType.FLOAT16))
-    pack.expect(pack.outputs[-3], ops.TensorSlice()(a, pack.input(np.int32([2, 1])), build.ints([3, 4])))
+    pack.expect(
+        pack.outputs[-3], ops.TensorSlice()(a, pack.input(np.int32([2, 1])), build.ints([3, 4]))
+    )
     pack.check(sanitized)
 
 
@@ -135,7 +169,9 @@ def test_variables_last_from_run_to_run(sanitized):
         return ops.VariableHandle("", "total")()
 
     start = handle()
-    fill = Graph([], [], nodes=[start.node, ops.AssignVariable().node(start, constant(np.float32([10, 20])))])
+    fill = Graph(
+        [], [], nodes=[start.node, ops.AssignVariable().node(start, constant(np.float32([10, 20])))]
+    )
     x, total = f32(2), handle()
     before = ops.ReadVariable(x.type)(total)
     after = before + x
@@ -156,4 +192,7 @@ def test_an_index_out_of_range_is_an_error(sanitized, index):
     indices = tensor(DType.INT32, 1)
     sanitized.build(model_of([indices], [ops.TensorGather()(weights(5, 3), indices)]))
     done = sanitized.launch(sanitized.params, *sanitized.files([np.int32([index])], 1))
-    assert (done.returncode, done.stderr) == (1, f"error: index {index} is out of range for an axis of 5\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        f"error: index {index} is out of range for an axis of 5\n",
+    )

@@ -20,7 +20,12 @@ RANDOM = np.random.default_rng(0)
     ("file", "runtime", "name", "x"),
     [
         ("cnn.tflite", "litert", "image", RANDOM.uniform(-1, 1, (1, 32, 32, 3)).astype(np.float32)),
-        ("cnn.onnx", "onnxruntime", "image", RANDOM.uniform(-1, 1, (2, 3, 32, 32)).astype(np.float32)),
+        (
+            "cnn.onnx",
+            "onnxruntime",
+            "image",
+            RANDOM.uniform(-1, 1, (2, 3, 32, 32)).astype(np.float32),
+        ),
         ("attention.onnx", "onnxruntime", "tokens", RANDOM.integers(100, size=(1, 13))),
     ],
     ids=["tflite", "onnx", "attention"],
@@ -39,7 +44,9 @@ def test_a_bad_parameter_file_or_input_is_named(release, tmp_path):
     magic, version, *rest = params.HEADER.unpack_from(good)
     contents = {
         "is not a lowerpy parameter file": b"",
-        "has format version 2; this program reads version 1": params.HEADER.pack(magic, version + 1, *rest),
+        "has format version 2; this program reads version 1": params.HEADER.pack(
+            magic, version + 1, *rest
+        ),
         "belongs to another model": (tmp_path / "model.params").read_bytes(),
         "is cut short": good[:-1],
         "is damaged": good[:64] + bytes([good[64] ^ 1]) + good[65:],
@@ -51,10 +58,15 @@ def test_a_bad_parameter_file_or_input_is_named(release, tmp_path):
     assert "cannot open" in release.launch(tmp_path / "missing", *files).stderr
     assert "cannot read" in release.launch(release.params, tmp_path, files[1]).stderr
     assert "cannot write" in release.launch(release.params, files[0], tmp_path).stderr
-    assert re.fullmatch(r"\d+\.\d+ ms\n", release.launch(release.params, *files, "--repeat", 3).stdout)
+    assert re.fullmatch(
+        r"\d+\.\d+ ms\n", release.launch(release.params, *files, "--repeat", 3).stdout
+    )
     assert release.launch(release.params, *files, "--repeat", "0").returncode == 2
     files[0].write_bytes(bytes(20))
-    assert "takes 6 float32 elements in 24 bytes, not 20 bytes" in release.launch(release.params, *files).stderr
+    assert (
+        "takes 6 float32 elements in 24 bytes, not 20 bytes"
+        in release.launch(release.params, *files).stderr
+    )
 
 
 def test_names_stay_text(release):
@@ -74,7 +86,9 @@ def test_the_class(release, tmp_path):
     outputs = [ops.MatMul()(features, ops.MatMul(True)(state, state)), state + 1]
     release.build(Model(Graph([image, state], outputs, output_names=["scores", "next"])))
     source, library = Path(__file__).with_name("user.cpp"), release.binary / "libmodel.a"
-    built = native.call("c++", "-std=c++17", "-I", release.source, source, library, "-o", tmp_path / "user")
+    built = native.call(
+        "c++", "-std=c++17", "-I", release.source, source, library, "-o", tmp_path / "user"
+    )
     assert built.returncode == 0, built.stderr
     assert native.call(tmp_path / "user", release.params).stdout.splitlines() == [
         "there are no outputs before a run has finished",

@@ -26,13 +26,17 @@ def on_both(model, **closeness):
     arrays = random_inputs(model)
     for format, runtime in RUNTIMES.items():
         model.extra = {"plain_outputs": runtime == "onert"}
-        assert_close(run_file(written(model, format), arrays, runtime), interpret(model, arrays), **closeness)
+        assert_close(
+            run_file(written(model, format), arrays, runtime), interpret(model, arrays), **closeness
+        )
     return operators(written(model))
 
 
 def names(content):
     graph = unpacked(content).subgraphs[0]
-    return [[graph.tensors[i].name.decode() for i in side] for side in (graph.inputs, graph.outputs)]
+    return [
+        [graph.tensors[i].name.decode() for i in side] for side in (graph.inputs, graph.outputs)
+    ]
 
 
 @pytest.mark.parametrize("name", ["cnn.tflite", "cnn_int8.tflite"])
@@ -51,13 +55,15 @@ def test_examples_are_what_their_script_makes(tmp_path, monkeypatch):
     runpy.run_path(str(MODELS / "make.py"), run_name="__main__")
     made = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert made == {
-        path.name: path.read_bytes() for path in MODELS.iterdir() if path.suffix in (".tflite", ".onnx")
+        path.name: path.read_bytes()
+        for path in MODELS.iterdir()
+        if path.suffix in (".tflite", ".onnx")
     }
 
 
 def test_onert_opens_an_nnpackage(tmp_path):
     model = lowerpy.load(MODELS / "cnn.tflite")
-    assert nnpackage.write(model, tmp_path) == 7
+    assert nnpackage.write(model, tmp_path).operators == 7
     arrays = random_inputs(model)
     ((outputs, _),) = runtimes.call("onert", tmp_path, [(None, arrays)])
     assert_close([outputs[0][1]], interpret(model, arrays))
@@ -66,7 +72,11 @@ def test_onert_opens_an_nnpackage(tmp_path):
 def test_writing_changes_nothing_and_is_repeatable():
     model = lowerpy.load(MODELS / "cnn_int8.tflite")
     text, first = str(model), written(model, "circle")
-    assert (str(model), written(model.copy(), "circle"), written(read(first), "circle")) == (text, first, first)
+    assert (str(model), written(model.copy(), "circle"), written(read(first), "circle")) == (
+        text,
+        first,
+        first,
+    )
 
 
 def test_reduction_and_squeeze_become_one_operator():
@@ -101,7 +111,9 @@ def test_transposed_convolution_computes_its_dynamic_shape():
 
 def test_reshape_takes_its_shape_as_int32():
     x = f32(2, 3)
-    content = written(model_of([x], [ops.TensorReshape()(x, constant([3, 2], DType.INT64))]), "circle")
+    content = written(
+        model_of([x], [ops.TensorReshape()(x, constant([3, 2], DType.INT64))]), "circle"
+    )
     assert read(content).main.nodes[0].inputs[1].dtype is DType.INT32
 
 
@@ -170,7 +182,9 @@ def test_new_operators_get_the_versions_that_their_types_need():
     w = constant(np.ones((2, 4)), DType.INT8, Quantization([0.5, 0.25]))
     real = ops.Dequantize()(build.broadcast(x, (3, 4)))
     model = model_of([x], [ops.FullyConnected()(real, w)])
-    assert operators(written(model), versions=True) == "BROADCAST_TO/3 DEQUANTIZE/2 FULLY_CONNECTED/12"
+    assert (
+        operators(written(model), versions=True) == "BROADCAST_TO/3 DEQUANTIZE/2 FULLY_CONNECTED/12"
+    )
     arrays = random_inputs(model)
     assert_close(run_file(written(model), arrays), interpret(model, arrays), 0.02)
 
@@ -207,7 +221,9 @@ def test_transposed_weights_are_streamed(perm, tmp_path, monkeypatch):
         tracemalloc.stop()
     assert peak < view.nbytes / 8
     assert (tmp_path / "a.tflite").read_bytes() == written(model)
-    np.testing.assert_array_equal(lowerpy.load(tmp_path / "a.tflite").main.nodes[0].inputs[1].data, view)
+    np.testing.assert_array_equal(
+        lowerpy.load(tmp_path / "a.tflite").main.nodes[0].inputs[1].data, view
+    )
 
 
 def test_layout_for_files_past_2_gib(monkeypatch):
@@ -228,7 +244,9 @@ def test_large_custom_options(limit, monkeypatch):
     monkeypatch.setattr(buffers, "MAX_FLATBUFFER_BYTES", limit)
     x, program = f32(2), bytes(range(256)) * 4
     content = written(model_of([x], [ops.Opaque("Mine", (x.type,), memoryview(program), True)(x)]))
-    assert (unpacked(content).subgraphs[0].operators[0].largeCustomOptionsSize > 0) == (limit == 100)
+    assert (unpacked(content).subgraphs[0].operators[0].largeCustomOptionsSize > 0) == (
+        limit == 100
+    )
     assert read(content).main.nodes[0].op.options == program
 
 
@@ -242,7 +260,10 @@ def test_signatures_and_metadata():
     file.root.metadataBuffer, file.root.description = [file.buffer(b"older")], "mine"
     content = written(read(written(read(file.to_bytes()), "circle")))
     root = unpacked(content)
-    kept = [root.buffers[index].data.tobytes() for index in (root.metadata[0].buffer, *root.metadataBuffer)]
+    kept = [
+        root.buffers[index].data.tobytes()
+        for index in (root.metadata[0].buffer, *root.metadataBuffer)
+    ]
     assert (root.description, root.metadata[0].name, kept) == (
         b"mine",
         b"TFLITE_METADATA",
@@ -264,8 +285,12 @@ def with_labels():
 def test_attached_files_move_with_the_end_of_the_file():
     content = written(read(with_labels()), "circle")
     archive = zipfile.ZipFile(io.BytesIO(content))
-    assert [archive.read(name) for name in ("labels.txt", "wörter.txt")] == [b"cat\ndog\n", b"Katze\n"]
-    # Not every reader makes up for a directory offset that does not count from the start of the file.
+    assert [archive.read(name) for name in ("labels.txt", "wörter.txt")] == [
+        b"cat\ndog\n",
+        b"Katze\n",
+    ]
+    # Not every reader makes up for a directory offset that does not count from the start of the
+    # file.
     assert int.from_bytes(content[-6:-2], "little") == archive.start_dir
 
 
@@ -277,7 +302,11 @@ def test_attached_files_cut_off():
 def planned(first):
     file = File()
     graph = file.subgraph()
-    y, middle, x = graph.output((4,), name="y"), graph.tensor((4,), name="middle"), graph.input((4,), name="x")
+    y, middle, x = (
+        graph.output((4,), name="y"),
+        graph.tensor((4,), name="middle"),
+        graph.input((4,), name="x"),
+    )
     graph.operator(first, [x], [middle], custom="accelerator" if first == "CUSTOM" else None)
     graph.operator("NEG", [middle], [y])
     file.metadata("OfflineMemoryAllocation", np.int32([1, 0, 3, 0, 16, 32]).tobytes())
@@ -288,7 +317,11 @@ def test_memory_plan_follows_its_tensors():
     root = unpacked(written(planned("ABS")))
     plan = root.buffers[root.metadata[0].buffer].data.view(np.int32).tolist()
     assert plan[:3] == [1, 0, 3]
-    assert dict(zip((t.name for t in root.subgraphs[0].tensors), plan[3:])) == {b"y": 0, b"middle": 16, b"x": 32}
+    assert dict(zip((t.name for t in root.subgraphs[0].tensors), plan[3:])) == {
+        b"y": 0,
+        b"middle": 16,
+        b"x": 32,
+    }
 
 
 def test_memory_plan_does_not_outlive_its_schedule():

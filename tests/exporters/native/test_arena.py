@@ -21,19 +21,27 @@ def share_memory(a, b):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_plan_is_sound_and_near_the_least_possible(seed):
     random = np.random.default_rng(seed)
-    sizes, spans = random.choice([10, 640, 6400, 9000, 20_000, 51_200], 60), random.choice([1, 1, 2, 3, 8, 20], 60)
+    sizes, spans = (
+        random.choice([10, 640, 6400, 9000, 20_000, 51_200], 60),
+        random.choice([1, 1, 2, 3, 8, 20], 60),
+    )
     starts = np.sort(random.integers(60, size=60))
-    buffers = [buffer(int(size), start, start + span) for size, start, span in zip(sizes, starts, spans)]
+    buffers = [
+        buffer(int(size), start, start + span) for size, start, span in zip(sizes, starts, spans)
+    ]
     plan = arena.plan(buffers)
     for a, b in itertools.combinations(buffers, 2):
         assert not (b.first <= a.last and share_memory(a, b))
     assert all(b.offset % 64 == 0 and b.offset + b.size <= plan.size for b in buffers)
-    assert plan.peak == max(sum(b.size for b in buffers if b.first <= step <= b.last) for step in range(80))
+    assert plan.peak == max(
+        sum(b.size for b in buffers if b.first <= step <= b.last) for step in range(80)
+    )
     assert plan.size <= 1.1 * plan.peak
 
 
 @pytest.mark.parametrize(
-    ("role", "last", "shared"), [("temporary", 1, True), ("temporary", 2, False), ("input", 1, False)]
+    ("role", "last", "shared"),
+    [("temporary", 1, True), ("temporary", 2, False), ("input", 1, False)],
 )
 def test_a_result_overwrites_only_a_temporary_that_dies(role, last, shared):
     operand = buffer(64, 0, last, role)

@@ -32,7 +32,9 @@ REFUSALS = dict(line.split(maxsplit=1) for line in lines if line and not line.st
 
 @cache
 def cases():
-    """The tests on tensors of the types that the targets compute in, less training and expanded twins."""
+    """The tests on tensors of the types that the targets compute in, less training and expanded
+    twins.
+    """
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
@@ -40,9 +42,12 @@ def cases():
 
     def is_wanted(name, graph):
         types = {
-            onnx.TensorProto.DataType.Name(v.type.tensor_type.elem_type) for v in [*graph.input, *graph.output]
+            onnx.TensorProto.DataType.Name(v.type.tensor_type.elem_type)
+            for v in [*graph.input, *graph.output]
         }
-        plain = types <= TYPES and not any(node.domain or node.op_type in RANDOM for node in graph.node)
+        plain = types <= TYPES and not any(
+            node.domain or node.op_type in RANDOM for node in graph.node
+        )
         return plain and name != DISPUTED and "expanded" not in name and "training" not in name
 
     return {name: test for name, test in tests.items() if is_wanted(name, test.model.graph)}
@@ -57,16 +62,23 @@ def run(model, inputs, expected):
 
 
 def refusal(test):
-    """These tests feed axes and shapes as inputs, which real models do not; so a second try fixes them."""
+    """These tests feed axes and shapes as inputs, which real models do not; so a second try fixes
+    them.
+    """
     inputs, expected = (
-        [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in side]
+        [
+            numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+            for x in side
+        ]
         for side in test.data_sets[0]
     )
     try:
         return run(test.model, inputs, expected)
     except Unsupported:
         graph = test.model.graph
-        graph.initializer.extend(numpy_helper.from_array(x, v.name) for v, x in zip(graph.input[1:], inputs[1:]))
+        graph.initializer.extend(
+            numpy_helper.from_array(x, v.name) for v, x in zip(graph.input[1:], inputs[1:])
+        )
     try:
         return run(test.model, inputs[:1], expected)
     except Unsupported as error:
@@ -94,7 +106,9 @@ def test_list_of_refusals_names_only_real_tests():
 
 def test_fully_masked_attention_rows_are_zero_without_xnnpack():
     # LiteRT's own ADD makes an infinite sum of masks finite.
-    tests = [test for name, test in cases().items() if name.startswith("attention") and "masked" in name]
+    tests = [
+        test for name, test in cases().items() if name.startswith("attention") and "masked" in name
+    ]
     assert tests
     for test in tests:
         inputs, expected = test.data_sets[0]

@@ -14,14 +14,16 @@ d = Dice(0)
 def test_branches_read_outer_values_at_any_depth():
     model = parsed(
         """
-        graph (bool a, bool[1] b, float[n, 3] x) => (float[] y, float[] z) <float[3] w = {1, 2, 3}> {
+        graph (bool a, bool[1] b, float[n, 3] x) => (float[] y, float[] z)
+            <float[3] w = {1, 2, 3}> {
             twice = Add(x, x)
             y, z = If(a) <
                 then_branch = outer () => (float[] t, float[] copy) {
                     copy = Identity(x)
                     t = If(b) <
                         then_branch = inner () => (float[] u) { u = Mul(twice, w) },
-                        else_branch = inner () => (float[] u) <float[1, 3] own = {7, 8, 9}> { u = Identity(own) }>
+                        else_branch = inner () => (float[] u)
+                            <float[1, 3] own = {7, 8, 9}> { u = Identity(own) }>
                 },
                 else_branch = outer () => (float[] t, float[] s) { t = Neg(x)  s = Sub(t, w) }>
         }"""
@@ -60,7 +62,9 @@ def test_pinned_shapes_decide_a_branch():
 
 def test_damaged_branch_is_an_error_and_not_pruned():
     with pytest.raises(InvalidModel, match="input 1 is missing"):
-        imported(parsed(SQUEEZE_IF_ONE.replace("Identity(x)", 'Where(single, "", x)') % "Neg(rows)"))
+        imported(
+            parsed(SQUEEZE_IF_ONE.replace("Identity(x)", 'Where(single, "", x)') % "Neg(rows)")
+        )
 
 
 LOOP = """
@@ -104,7 +108,8 @@ def test_loop_that_takes_no_step_gives_its_first_state_and_nothing():
 def test_loop_whose_state_grows():
     model = parsed("""
         graph (int64 count, float[1, 2] x) => (float[] y) {
-            y = Loop(count, "", x) <body = body (int64 i, bool on, float[] rows) => (bool again, float[] more) {
+            y = Loop(count, "", x) <body = body (int64 i, bool on, float[] rows)
+                => (bool again, float[] more) {
                 again = Identity(on)
                 mean = ReduceMean(rows)
                 row = Add(x, mean)
@@ -117,9 +122,11 @@ def test_loop_whose_state_grows():
 def test_nested_loops():
     model = parsed("""
         graph (int64 count, float[2] x) => (float[] y) {
-            y = Loop(count, "", x) <body = outer (int64 i, bool on, float[2] a) => (bool again, float[2] b) {
+            y = Loop(count, "", x) <body = outer (int64 i, bool on, float[2] a)
+                => (bool again, float[2] b) {
                 again = Identity(on)
-                b = Loop(i, "", a) <body = inner (int64 j, bool on2, float[2] c) => (bool again2, float[2] e) {
+                b = Loop(i, "", a) <body = inner (int64 j, bool on2, float[2] c)
+                    => (bool again2, float[2] e) {
                     again2 = Identity(on2)
                     e = Add(c, x)
                 }>
@@ -128,14 +135,18 @@ def test_nested_loops():
     check(model, [4, d.floats(2)])
 
 
-@pytest.mark.parametrize(("declared", "steps"), [(3, 3), (45, 45), (300, 300), ("t", 1), ("t", 64), ("t", 150)])
+@pytest.mark.parametrize(
+    ("declared", "steps"), [(3, 3), (45, 45), (300, 300), ("t", 1), ("t", 64), ("t", 150)]
+)
 def test_scan_along_any_axis_in_either_direction(declared, steps):
     model = parsed(f"""
-        graph (float[2] start, float[2, {declared}] a, float[{declared}, 2] b) => (float[] last, float[] y) {{
+        graph (float[2] start, float[2, {declared}] a, float[{declared}, 2] b)
+            => (float[] last, float[] y) {{
             last, y = Scan(start, a, b) <
                 num_scan_inputs = 2, scan_input_axes = [1, 0], scan_input_directions = [0, 1],
                 scan_output_axes = [-1], scan_output_directions = [1],
-                body = body (float[2] sum, float[2] p, float[2] q) => (float[2] next, float[2] out) {{
+                body = body (float[2] sum, float[2] p, float[2] q)
+                    => (float[2] next, float[2] out) {{
                     product = Mul(p, q)
                     next = Add(sum, product)
                     out = Sub(next, start)
@@ -207,9 +218,14 @@ APPENDING = """
     }"""
 
 
-@pytest.mark.parametrize("joining", ["axis = 0, new_axis = 1", "axis = -1, new_axis = 1", "axis = 1"])
+@pytest.mark.parametrize(
+    "joining", ["axis = 0, new_axis = 1", "axis = -1, new_axis = 1", "axis = 1"]
+)
 def test_a_loop_of_any_count_appends_to_a_sequence(joining):
-    body = "longer = SequenceInsert(before, g)  twice = Add(g, g)  after = SequenceInsert(longer, twice)"
+    body = (
+        "longer = SequenceInsert(before, g)  twice = Add(g, g)  "
+        "after = SequenceInsert(longer, twice)"
+    )
     check(parsed(APPENDING % (body, joining)), *([count, d.floats(2, 3)] for count in (0, 1, 3)))
 
 
@@ -218,7 +234,11 @@ def test_a_loop_of_any_count_appends_to_a_sequence(joining):
     [
         ("after = SequenceInsert(before, g, i)", "axis = 1", "only be appended to"),
         ("after = SequenceConstruct(g)", "axis = 1", "nothing but append"),
-        ("first = SequenceAt(before, i)  after = SequenceInsert(before, first)", "axis = 1", "only at run time"),
+        (
+            "first = SequenceAt(before, i)  after = SequenceInsert(before, first)",
+            "axis = 1",
+            "only at run time",
+        ),
         (
             "all = ConcatFromSequence<axis = 0>(before)  after = SequenceInsert(before, all)",
             "axis = 1",

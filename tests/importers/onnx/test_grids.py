@@ -21,7 +21,10 @@ GRIDS = {
 def test_constant_grid(name, dynamic):
     indices = np.stack(np.meshgrid(*GRIDS[name], indexing="ij"), -1)
     x = d.floats(2, 3, 4)
-    call = Call("ScatterND", [free(x), indices, fed(d.floats(*indices.shape[:-1], *x.shape[indices.shape[-1] :]))])
+    call = Call(
+        "ScatterND",
+        [free(x), indices, fed(d.floats(*indices.shape[:-1], *x.shape[indices.shape[-1] :]))],
+    )
     result = check(call.model(dynamic), call.feeds)
     if name in ("box", "from the end", "one element") and not dynamic:
         assert "TensorTopK" not in op_names(result) and "TensorGather" not in op_names(result)
@@ -53,7 +56,9 @@ def test_slice_assignment_as_pytorch_writes_it_sorts_only_a_vector():
             y = ScatterND(x, indices, new)
         }"""
     )
-    result = check(model, [d.floats(3, 5), d.floats(3, 2), [-1, 1]], [d.floats(1, 4), d.floats(1, 1), [2]])
+    result = check(
+        model, [d.floats(3, 5), d.floats(3, 2), [-1, 1]], [d.floats(1, 4), d.floats(1, 1), [2]]
+    )
     (sort,) = (node for node in result.main.nodes if node.op.name == "TensorTopK")
     assert sort.inputs[0].size == result.main.inputs[2].size + 1
 

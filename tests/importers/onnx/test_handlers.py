@@ -1,4 +1,6 @@
-"""Each family of operators against onnxruntime, on random attributes, at fixed and at dynamic shapes."""
+"""Each family of operators against onnxruntime, on random attributes, at fixed and at dynamic
+shapes.
+"""
 
 import numpy as np
 import pytest
@@ -20,7 +22,9 @@ def test_agrees_with_onnxruntime(family, seed):
 
 
 def resize(shape, scales=None, sizes=None, **attributes):
-    return Call("Resize", [free(d.floats(*shape)), None, scales and np.float32(scales), sizes], attributes)
+    return Call(
+        "Resize", [free(d.floats(*shape)), None, scales and np.float32(scales), sizes], attributes
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,15 +39,26 @@ def resize(shape, scales=None, sizes=None, **attributes):
             ),
             id="tie moved by rounding",
         ),
-        pytest.param(resize([1, 1, 4, 5], [1, 1, 1, 1.15], mode="linear"), id="scale that keeps the size"),
-        pytest.param(Call("Pad", [free(d.floats(3)), [-4, 2]]), id="cut that reaches into the padding"),
         pytest.param(
-            Call("Slice", [free(d.floats(4)), [-9], [-99], [0], [-1]]), id="backward from before the start"
+            resize([1, 1, 4, 5], [1, 1, 1, 1.15], mode="linear"), id="scale that keeps the size"
+        ),
+        pytest.param(
+            Call("Pad", [free(d.floats(3)), [-4, 2]]), id="cut that reaches into the padding"
+        ),
+        pytest.param(
+            Call("Slice", [free(d.floats(4)), [-9], [-99], [0], [-1]]),
+            id="backward from before the start",
         ),
         pytest.param(
             Call(
                 "GRU",
-                [fed(d.floats(3, 2, 2)), *d.floats(2, 1, 6, 2), None, fed(np.int32([0, 2])), d.floats(1, 2, 2)],
+                [
+                    fed(d.floats(3, 2, 2)),
+                    *d.floats(2, 1, 6, 2),
+                    None,
+                    fed(np.int32([0, 2])),
+                    d.floats(1, 2, 2),
+                ],
                 {"hidden_size": 2},
                 outputs=2,
             ),
@@ -56,7 +71,9 @@ def resize(shape, scales=None, sizes=None, **attributes):
             ),
             id="scatter of repeated indices and infinities",
         ),
-        pytest.param(Call("Softplus", [fed(np.float32([-30, -20, -18]))]), id="softplus far below 0"),
+        pytest.param(
+            Call("Softplus", [fed(np.float32([-30, -20, -18]))]), id="softplus far below 0"
+        ),
     ],
 )
 def test_corner(call):
@@ -70,14 +87,21 @@ def test_corner(call):
         (resize([1, 2, 5, 7], [1, 1, 2, 3]), "FeatureEncode ResizeNearest FeatureDecode"),
         (resize([1, 5, 7, 2], [1, 2, 2, 1], mode="linear"), "ResizeBilinear"),
         (
-            resize([1, 2, 5, 7], [1, 1, 2, 2], mode="linear", coordinate_transformation_mode="align_corners"),
+            resize(
+                [1, 2, 5, 7],
+                [1, 1, 2, 2],
+                mode="linear",
+                coordinate_transformation_mode="align_corners",
+            ),
             "FeatureEncode ResizeBilinear FeatureDecode",
         ),
     ],
 )
 def test_resize_uses_the_targets_operators(call, expected, dynamic):
     names = op_names(check(call.model(dynamic), call.feeds)).split()
-    assert [name for name in names if name.startswith(("Feature", "Resize", "TensorGather"))] == expected.split()
+    assert [
+        name for name in names if name.startswith(("Feature", "Resize", "TensorGather"))
+    ] == expected.split()
 
 
 @pytest.mark.parametrize("operator", ["LayerNormalization", "InstanceNormalization"])
@@ -97,14 +121,19 @@ def test_even_lrn_window_reaches_further_up():
 def test_batch_major_recurrent_layer_equals_the_transposed_one():
     x, h, weights = d.floats(3, 2, 4), d.floats(2, 2, 4), d.floats(2, 2, 12, 4)
     attributes = {"hidden_size": 4, "direction": "bidirectional"}
-    y, last = on_onnxruntime(Call("GRU", [fed(x), *weights, None, None, h], attributes, outputs=2).model(), [x])
+    y, last = on_onnxruntime(
+        Call("GRU", [fed(x), *weights, None, None, h], attributes, outputs=2).model(), [x]
+    )
     call = Call(
         "GRU",
         [fed(x.swapaxes(0, 1)), *weights, None, None, h.swapaxes(0, 1)],
         attributes | {"layout": 1},
         outputs=2,
     )
-    assert_close(interpret(imported(call.model()), call.feeds), [y.transpose(2, 0, 1, 3), last.swapaxes(0, 1)])
+    assert_close(
+        interpret(imported(call.model()), call.feeds),
+        [y.transpose(2, 0, 1, 3), last.swapaxes(0, 1)],
+    )
 
 
 def test_long_recurrent_layer_stays_small():
@@ -135,7 +164,9 @@ def test_one_dynamic_model_runs_at_several_sizes():
 
 
 def test_inputs_that_share_a_dimension_name_may_differ():
-    model = imported(parsed("graph (float[n] a, float[n] b) => (float[n] y) { y = Concat<axis = 0>(a, b) }"))
+    model = imported(
+        parsed("graph (float[n] a, float[n] b) => (float[n] y) { y = Concat<axis = 0>(a, b) }")
+    )
     a, b = model.main.inputs
     assert a.shape != b.shape
     assert on_litert(model, [d.floats(2), d.floats(3)])[0].shape == (5,)
@@ -153,10 +184,28 @@ def test_quantized_pair_needs_no_reinterpretation():
 @pytest.mark.parametrize(
     ("call", "mean", "deviation"),
     [
-        (Call("RandomNormalLike", [fed(d.floats(4000))], {"mean": 3.0, "scale": 2.0, "seed": 1.0}), 3, 2),
-        (Call("RandomUniform", [], {"shape": [4000], "low": 2.0, "high": 8.0, "seed": 0.0}), 5, 3**0.5),
+        (
+            Call(
+                "RandomNormalLike", [fed(d.floats(4000))], {"mean": 3.0, "scale": 2.0, "seed": 1.0}
+            ),
+            3,
+            2,
+        ),
+        (
+            Call("RandomUniform", [], {"shape": [4000], "low": 2.0, "high": 8.0, "seed": 0.0}),
+            5,
+            3**0.5,
+        ),
         (Call("Bernoulli", [fed(np.full(4000, 0.2, np.float32))], {"seed": 2.0}), 0.2, 0.4),
-        (Call("Multinomial", [fed(np.log(np.float32([[1, 4]])))], {"sample_size": 4000, "seed": 3.0}), 0.8, 0.4),
+        (
+            Call(
+                "Multinomial",
+                [fed(np.log(np.float32([[1, 4]])))],
+                {"sample_size": 4000, "seed": 3.0},
+            ),
+            0.8,
+            0.4,
+        ),
     ],
     ids=lambda value: getattr(value, "operator", ""),
 )
@@ -174,7 +223,10 @@ def test_random_numbers_have_their_distribution(call, mean, deviation, run):
             Call("Add", [fed(d.floats(2, 3)), d.floats(2)], {"broadcast": 1, "axis": 0}, opset=6),
             "attribute 'axis'",
         ),
-        (Call("Conv", [fed(d.floats(1, 1, 3)), d.floats(1, 1, 1)], {"layout": "NWC"}), "attribute 'layout'"),
+        (
+            Call("Conv", [fed(d.floats(1, 1, 3)), d.floats(1, 1, 1)], {"layout": "NWC"}),
+            "attribute 'layout'",
+        ),
         (Call("Pad", [fed(d.floats(2)), [1, 1]], {"mode": "spiral"}), "mode 'spiral'"),
         (Call("ReduceSum", [fed(d.floats(2)), fed([0])]), "axes must be constant"),
         (Call("Dropout", [fed(d.floats(2)), np.float32(0.5), np.True_]), "training mode"),

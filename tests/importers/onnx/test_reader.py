@@ -38,8 +38,14 @@ def test_fields_are_numbered_as_in_onnx():
 
 def test_usual_model_imports_neither_onnx_nor_protobuf(tmp_path):
     onnx.save(FAMILIES["conv"](d).model(), path := tmp_path / "m.onnx")
-    script = "import sys, lowerpy; lowerpy.load(sys.argv[1]); print({'onnx', 'google'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True).stdout == "set()\n"
+    script = (
+        "import sys, lowerpy; lowerpy.load(sys.argv[1]); "
+        "print({'onnx', 'google'} & set(sys.modules))"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True).stdout
+        == "set()\n"
+    )
 
 
 def test_interface_is_the_sources():
@@ -56,18 +62,29 @@ def test_interface_is_the_sources():
 
 def constant_model(tensor):
     graph = helper.make_graph([], "g", [], [onnx.ValueInfoProto(name="w")])
-    (graph.initializer if isinstance(tensor, TensorProto) else graph.sparse_initializer).append(tensor)
+    (graph.initializer if isinstance(tensor, TensorProto) else graph.sparse_initializer).append(
+        tensor
+    )
     return helper.make_model(graph)
 
 
 @pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize("code", [*DTYPES, *(code for code in NARROW_FLOATS if code != TensorProto.FLOAT8E8M0)])
+@pytest.mark.parametrize(
+    "code", [*DTYPES, *(code for code in NARROW_FLOATS if code != TensorProto.FLOAT8E8M0)]
+)
 def test_weights_of_every_type_and_storage(code, raw):
     name = TensorProto.DataType.Name(code)
     array = np.array([[1, 0, 2], [2, 1, 2], [1, 1, 0]]) * (1 if name[0] == "U" else -1)
     array = array.astype(helper.tensor_dtype_to_np_dtype(code))
-    tensor = numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", code, array.shape, array)
-    assert imported(constant_model(tensor)).main.outputs[0].data.tolist() == array.astype(float).tolist()
+    tensor = (
+        numpy_helper.from_array(array, "w")
+        if raw
+        else helper.make_tensor("w", code, array.shape, array)
+    )
+    assert (
+        imported(constant_model(tensor)).main.outputs[0].data.tolist()
+        == array.astype(float).tolist()
+    )
 
 
 def test_long_run_of_varints():
@@ -78,19 +95,26 @@ def test_long_run_of_varints():
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
 def test_sparse_weights(indices):
-    parts = numpy_helper.from_array(np.float32([7, 8]), "w"), numpy_helper.from_array(np.array(indices))
+    parts = (
+        numpy_helper.from_array(np.float32([7, 8]), "w"),
+        numpy_helper.from_array(np.array(indices)),
+    )
     model = constant_model(helper.make_sparse_tensor(*parts, [2, 3]))
     assert imported(model).main.outputs[0].data.tolist() == [[0, 7, 0], [0, 0, 8]]
 
 
 def test_weights_are_views_of_the_file():
     content = constant_model(numpy_helper.from_array(d.floats(100), "w")).SerializeToString()
-    assert np.shares_memory(imported(content).main.outputs[0].data, np.frombuffer(content, np.uint8))
+    assert np.shares_memory(
+        imported(content).main.outputs[0].data, np.frombuffer(content, np.uint8)
+    )
 
 
 def save_with_data(path, location, **entries):
     """A model whose four weights lie 8 bytes into `location`."""
-    tensor = TensorProto(name="w", dims=[4], data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL)
+    tensor = TensorProto(
+        name="w", dims=[4], data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL
+    )
     for key, value in ({"location": location, "offset": 8} | entries).items():
         tensor.external_data.add(key=key, value=str(value))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -144,7 +168,10 @@ def test_bad_external_data(tmp_path, location, entries, message):
 
 
 def test_unsorted_nodes_with_repeated_names_and_dead_ends():
-    model = parsed("graph (float[2] x) => (float[2] y) { y = Exp(b)  b = Neg(a)  dead = Nonsense(x)  a = Abs(x) }")
+    model = parsed(
+        "graph (float[2] x) => (float[2] y) { y = Exp(b)  b = Neg(a)  dead = Nonsense(x)  a = "
+        "Abs(x) }"
+    )
     for node in model.graph.node:
         node.name = "same"
     assert op_names(imported(model)) == "EltwiseAbs EltwiseNeg EltwiseExp"
@@ -176,8 +203,14 @@ def test_invalid_graph(body, message):
 @pytest.mark.parametrize(
     "call",
     [
-        Call("RNN", [fed(d.floats(2, 1, 2)), *d.floats(2, 1, 2, 2), None, fed(np.int32([1, 2, 1]))]),
-        Call("GatherND", [fed(d.floats(2, 3, 2)), fed(d.integers([2, 1, 1], 0, 1))], {"batch_dims": 2}),
+        Call(
+            "RNN", [fed(d.floats(2, 1, 2)), *d.floats(2, 1, 2, 2), None, fed(np.int32([1, 2, 1]))]
+        ),
+        Call(
+            "GatherND",
+            [fed(d.floats(2, 3, 2)), fed(d.integers([2, 1, 1], 0, 1))],
+            {"batch_dims": 2},
+        ),
         Call("Resize", [fed(d.floats(1, 1, 2, 2)), None, None, [1, 1, 0, 2]]),
         Call("Reshape", [fed(d.floats(1)), np.float32([1.5])]),
         Call("Pack", [fed(d.stored(np.uint8, 4))], opset=29),
@@ -237,23 +270,32 @@ def test_users_handler(monkeypatch):
         return x * factor
 
     model = imported(
-        parsed("graph (float[2] x) => (float[2] y) { y = mine.Scale<factor = 3.0>(x) }", domains=["mine"])
+        parsed(
+            "graph (float[2] x) => (float[2] y) { y = mine.Scale<factor = 3.0>(x) }",
+            domains=["mine"],
+        )
     )
     assert_close(interpret(model, [np.float32([1, 2])]), [np.float32([3, 6])])
     assert {"mine.Scale", "Conv", "Attention", "com.microsoft.Gelu"} <= set(operators())
 
 
 def test_nodes_and_tensors_keep_their_names():
-    main = imported(parsed("graph (float[2] x) => (float[2] y) { [soft] t = Softsign(x)  y = Neg(t) }")).main
-    assert [str(node.origin) for node in main.nodes] == ["Softsign 'soft'"] * 3 + ["Neg 'y'"]
-    assert main["t"].node is main.nodes[2]
+    main = imported(
+        parsed("graph (float[2] x) => (float[2] y) { [soft] t = Softsign(x)  y = Neg(t) }")
+    ).main
+    assert [str(node.origin) for node in main.nodes] == ["Softsign 'soft'", "Neg 'y'"]
+    assert main["t"].node is main.nodes[0]
 
 
 def test_chain_far_deeper_than_the_recursion_limit():
     nodes = [helper.make_node("Neg", [f"t{i}"], [f"t{i + 1}"]) for i in range(5000)]
     ends = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in ("t0", "t5000"))
     assert (
-        len(imported(helper.make_model(helper.make_graph(nodes[::-1], "g", *([end] for end in ends)))).main.nodes)
+        len(
+            imported(
+                helper.make_model(helper.make_graph(nodes[::-1], "g", *([end] for end in ends)))
+            ).main.nodes
+        )
         == 5000
     )
 
@@ -261,10 +303,14 @@ def test_chain_far_deeper_than_the_recursion_limit():
 def functions_model(depth, calls):
     """Function i calls function i + 1 so many times."""
     header = '<domain: "f", opset_import: ["": 21, "f": 1]>'
-    bodies = (" ".join(f"t{n + 1} = f.F{(i + 1) % 99}(t{n})" for n in range(calls)) for i in range(depth))
+    bodies = (
+        " ".join(f"t{n + 1} = f.F{(i + 1) % 99}(t{n})" for n in range(calls)) for i in range(depth)
+    )
     text = "".join(f"{header} F{i}(t0) => (t{calls}) {{ {body} }}" for i, body in enumerate(bodies))
     last = f"{header} F{depth}(t0) => (t1) {{ t1 = Identity(t0) }}"
-    return parsed(f"graph (float[1] x) => (float[1] y) {{ y = f.F0(x) }} {text} {last}", domains=["f"])
+    return parsed(
+        f"graph (float[1] x) => (float[1] y) {{ y = f.F0(x) }} {text} {last}", domains=["f"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -280,12 +326,22 @@ def functions_model(depth, calls):
             "99999999 columns",
             id="parts",
         ),
-        pytest.param(parsed("g (float[4000000000] x) => (float[] y) { y = Neg(x) }"), "32-bit sizes", id="axis"),
-        pytest.param(functions_model(99, 1), "nest deeper than the limit", id="function that calls itself"),
-        pytest.param(functions_model(30, 2), "past the limit", id="functions that double"),
-        pytest.param(Call("Neg", [fed(d.floats(*[1] * 33))]).model(), "rank 33 is past the limit", id="rank"),
         pytest.param(
-            Call("DFT", [fed(d.floats(1, 4, 1)), np.array(2**40)]).model(), "past the limit", id="constant"
+            parsed("g (float[4000000000] x) => (float[] y) { y = Neg(x) }"),
+            "32-bit sizes",
+            id="axis",
+        ),
+        pytest.param(
+            functions_model(99, 1), "nest deeper than the limit", id="function that calls itself"
+        ),
+        pytest.param(functions_model(30, 2), "past the limit", id="functions that double"),
+        pytest.param(
+            Call("Neg", [fed(d.floats(*[1] * 33))]).model(), "rank 33 is past the limit", id="rank"
+        ),
+        pytest.param(
+            Call("DFT", [fed(d.floats(1, 4, 1)), np.array(2**40)]).model(),
+            "past the limit",
+            id="constant",
         ),
     ],
 )
@@ -312,3 +368,14 @@ def test_damaged_files_give_a_valid_model_or_a_lowerpy_error():
     for model in models:
         verify(model)
     assert 100 < len(models) < 900
+
+
+@pytest.mark.parametrize(
+    ("call", "op"),
+    [("Asinh(x)", "EltwiseAsinh"), ("Mish(x)", "Mish"), ("Attention(x, x, x)", "Attention")],
+)
+def test_a_composite_arrives_whole(call, op, tmp_path):
+    header = '<ir_version: 10, opset_import: ["": 23]>'
+    text = f"{header} g (float[1, 2, 3, 4] x) => (float[] y) {{ y = {call} }}"
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "a.onnx")
+    assert [node.op.name for node in lowerpy.load(tmp_path / "a.onnx").main.nodes] == [op]

@@ -10,20 +10,30 @@ from lowerpy.ir import DType, Op, TensorType, Value, constant, ops, unknown
 from lowerpy.ir.op import Composite, as_list
 
 # These mean nothing alone. test_interpreter.py runs them in whole models.
-ONLY_IN_MODELS = {ops.CallOnce, ops.VariableHandle, ops.ReadVariable, ops.AssignVariable, ops.Opaque}
+ONLY_IN_MODELS = {
+    ops.CallOnce,
+    ops.VariableHandle,
+    ops.ReadVariable,
+    ops.AssignVariable,
+    ops.Opaque,
+}
 ONLY_IN_MODELS |= {ops.Refused}
 # Runtimes take only a sparse constant here, and draw their own random numbers.
 WITHOUT_ORACLE = {ops.Densify, ops.RandomUniform, ops.RandomNormal}
 
 
 def for_each(kinds, examples):
-    quick = settings(max_examples=examples, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
+    quick = settings(
+        max_examples=examples, derandomize=True, deadline=None, suppress_health_check=HealthCheck
+    )
     each = pytest.mark.parametrize("kind", sorted(kinds, key=lambda kind: kind.__name__))
     return lambda test: each(quick(given(data=st.data())(test)))
 
 
 def as_input(array, index, shape=None):
-    return Value(TensorType(DType.of(array.dtype), array.shape if shape is None else shape), f"x{index}")
+    return Value(
+        TensorType(DType.of(array.dtype), array.shape if shape is None else shape), f"x{index}"
+    )
 
 
 def built(function, operands, make_input=as_input):
@@ -49,20 +59,29 @@ def size_of(size, known):
         return numbers[0] // numbers[1] if kind == "//" else max(0, *numbers)
 
     terms = [[factor, *map(of_symbol, monomial)] for monomial, factor in size.terms.items()]
-    return None if any(None in term for term in terms) else sum(int(np.prod(term)) for term in terms)
+    return (
+        None if any(None in term for term in terms) else sum(int(np.prod(term)) for term in terms)
+    )
 
 
 def check_claims(value, array, known):
-    """Whatever inference says of a result's type, shape and contents is true of the computed one."""
+    """Whatever inference says of a result's type, shape and contents is true of
+    the computed one.
+    """
     assert isinstance(array, np.ndarray)
     assert array.dtype == value.dtype.numpy
     if value.type.shape is not None:
         assert value.rank == array.ndim
-        assert all(size_of(size, known) in (None, found) for size, found in zip(value.shape, array.shape))
+        assert all(
+            size_of(size, known) in (None, found) for size, found in zip(value.shape, array.shape)
+        )
     if value.is_known:
         assert_close([value.data], [array])
     elif value.contents is not None:
-        assert all(size_of(size, known) in (None, found) for size, found in zip(value.contents.flat, array.flat))
+        assert all(
+            size_of(size, known) in (None, found)
+            for size, found in zip(value.contents.flat, array.flat)
+        )
 
 
 def test_every_op_has_a_strategy():
@@ -83,14 +102,18 @@ def test_infer_agrees_with_evaluate(kind, data):
 
     def dynamic(array, index):
         shape = tuple(random.choice([size, unknown()]) for size in array.shape)
-        known.update({size.symbol: n for size, n in zip(shape, array.shape) if not isinstance(size, int)})
+        known.update(
+            {size.symbol: n for size, n in zip(shape, array.shape) if not isinstance(size, int)}
+        )
         return as_input(array, index, shape)
 
     def unranked(array, index):
         return Value(TensorType(DType.of(array.dtype), None), f"x{index}")
 
     at_run_time = [x.data if isinstance(x, Value) and x.is_constant else x for x in operands]
-    sizes_at_run_time = [x.data if isinstance(x, Value) and x.dtype.is_integer else x for x in operands]
+    sizes_at_run_time = [
+        x.data if isinstance(x, Value) and x.dtype.is_integer else x for x in operands
+    ]
     for others, make_input in [
         (at_run_time, lambda array, index: constant(array)),
         (at_run_time, as_input),
@@ -116,22 +139,34 @@ def test_permuted_gives_the_transposed_result(kind, data):
         if index in op.per_axis:
             return constant(x.data[list(perm)])
         return (
-            x if x is None or isinstance(x, Value) else x.reshape((1,) * (rank - x.ndim) + x.shape).transpose(perm)
+            x
+            if x is None or isinstance(x, Value)
+            else x.reshape((1,) * (rank - x.ndim) + x.shape).transpose(perm)
         )
 
-    other, arrays_there = built(permuted.results, [reordered(*pair) for pair in enumerate(operands)])
-    assert_close(interpret(other, arrays_there), [y.transpose(perm) for y in interpret(model, arrays)])
+    other, arrays_there = built(
+        permuted.results, [reordered(*pair) for pair in enumerate(operands)]
+    )
+    assert_close(
+        interpret(other, arrays_there), [y.transpose(perm) for y in interpret(model, arrays)]
+    )
 
 
-@for_each([kind for kind in CASES if kind.expand is not Op.expand and not issubclass(kind, Composite)], 8)
+@for_each(
+    [kind for kind in CASES if kind.expand is not Op.expand and not issubclass(kind, Composite)], 8
+)
 def test_expand_agrees_with_evaluate(kind, data):
     op, *operands = data.draw(cases_of(kind))
-    assert_close(interpret(*built(op.expand, operands)), interpret(*built(op.results, operands)), 1e-5)
+    assert_close(
+        interpret(*built(op.expand, operands)), interpret(*built(op.results, operands)), 1e-5
+    )
 
 
 @for_each(set(CASES) - WITHOUT_ORACLE, examples=5)
 def test_evaluate_and_expand_agree_with_litert(kind, data):
-    """An op that LiteRT has runs on its own kernel there, and any other as the converter spells it."""
+    """An op that LiteRT has runs on its own kernel there, and any other as the
+    converter spells it.
+    """
     op, *operands = data.draw(cases_of(kind))
     model, arrays = built(op.results, operands)
     expected = on_runtime("litert", model, arrays, optimize=False)

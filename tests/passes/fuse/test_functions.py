@@ -35,25 +35,47 @@ def case(name, formula, expected):
         case("gelu, halved last", lambda x: x * (erf(x / math.sqrt(2)) + 1) * 0.5, "GELU"),
         case("gelu, halved first", lambda x: (x * 0.5) * (1 + erf(x * math.sqrt(0.5))), "GELU"),
         case("gelu, halved inside", lambda x: x * (0.5 + 0.5 * erf(x / math.sqrt(2))), "GELU"),
-        case("gelu by a power", lambda x: x * 0.5 * (tanh((x + power(x, 3) * 0.044715) * K) + 1), "GELU"),
-        case("gelu factored", lambda x: x * 0.5 * (tanh(x * K * (1 + 0.044715 * x * x)) + 1), "GELU"),
+        case(
+            "gelu by a power",
+            lambda x: x * 0.5 * (tanh((x + power(x, 3) * 0.044715) * K) + 1),
+            "GELU",
+        ),
+        case(
+            "gelu factored", lambda x: x * 0.5 * (tanh(x * K * (1 + 0.044715 * x * x)) + 1), "GELU"
+        ),
         case("gelu of float16", lambda x: x * (erf(x / 1.4140625) + 1) * 0.5, "GELU"),
         case("gelu, scaled", lambda x: x * (erf(x / math.sqrt(2)) + 1), "GELU EltwiseMul"),
         case("hard swish", lambda x: x * build.clip(x + 3, 0, 6) / 6, "HardSwish"),
-        case("hard swish by hard sigmoid", lambda x: x * build.clip(x * (1 / 6) + 0.5, 0, 1), "HardSwish"),
+        case(
+            "hard swish by hard sigmoid",
+            lambda x: x * build.clip(x * (1 / 6) + 0.5, 0, 1),
+            "HardSwish",
+        ),
         case("hard swish, gate divided", lambda x: (ops.ReLU6()(x + 3) / 6) * x, "HardSwish"),
         case("relu", lambda x: build.maximum(x, 0), "ReLU"),
         case("relu6", lambda x: build.clip(x, 0, 6), "ReLU6"),
         case("relu6, backwards", lambda x: build.maximum(build.minimum(x, 6), 0), "ReLU6"),
         case("clamp to one", lambda x: build.clip(x, -1, 1), "ReLUN1To1"),
         case("leaky by maximum", lambda x: build.maximum(x, x * 0.2), "LeakyReLU"),
-        case("leaky by choice", lambda x: build.select(ops.EltwiseGreater()(x, c(0)), x, x * 3), "LeakyReLU"),
+        case(
+            "leaky by choice",
+            lambda x: build.select(ops.EltwiseGreater()(x, c(0)), x, x * 3),
+            "LeakyReLU",
+        ),
         case("prelu", lambda x: relu(x) + build.minimum(x, 0) * c([-1, 0, 0.5, 2]), "PReLU"),
         case("prelu of keras", lambda x: relu(x) - weights(4, 1) * relu(-x), "PReLU"),
-        case("prelu by abs", lambda x: relu(x) + weights(4) * (x - ops.EltwiseAbs()(x)) * 0.5, "PReLU"),
+        case(
+            "prelu by abs",
+            lambda x: relu(x) + weights(4) * (x - ops.EltwiseAbs()(x)) * 0.5,
+            "PReLU",
+        ),
         case("square", lambda x: power(x, 2), "EltwiseSquare"),
-        case("rsqrt", lambda x: 1 / sqrt(power(x, 2) + 1e-5), "EltwiseSquare EltwiseAdd EltwiseRsqrt"),
-        case("rsqrt, perhaps of zero", lambda x: power(relu(x), -0.5), "ReLU EltwiseSqrt EltwiseDiv"),
+        case(
+            "rsqrt", lambda x: 1 / sqrt(power(x, 2) + 1e-5), "EltwiseSquare EltwiseAdd EltwiseRsqrt"
+        ),
+        case(
+            "rsqrt, perhaps of zero", lambda x: power(relu(x), -0.5), "ReLU EltwiseSqrt EltwiseDiv"
+        ),
     ],
 )
 def test_a_formula_becomes_its_operator(formula, expected, shape):
@@ -67,14 +89,19 @@ def test_a_formula_becomes_its_operator(formula, expected, shape):
         pytest.param(lambda x: x * (erf(x / math.sqrt(2)) + 2), id="gelu with another offset"),
         pytest.param(lambda x: x * (tanh((x + x * x * 0.044715) * K) + 1), id="gelu with a square"),
         pytest.param(lambda x: x * (erf(relu(x) / math.sqrt(2)) + 1), id="gelu of two values"),
-        pytest.param(lambda x: x * (erf(x / math.sqrt(2)) + c([[[[[1]]]]])), id="gelu that adds an axis"),
+        pytest.param(
+            lambda x: x * (erf(x / math.sqrt(2)) + c([[[[[1]]]]])), id="gelu that adds an axis"
+        ),
         pytest.param(lambda x: x * build.clip(x * 0.2 + 0.5, 0, 1), id="another hard sigmoid"),
         pytest.param(
             lambda x: x * ops.ReLU6()(ops.EltwiseAdd(activation=Activation.RELU_N1_TO_1)(x, c(3))),
             id="an activation inside",
         ),
         pytest.param(lambda x: build.maximum(x, x * 2), id="a maximum that is steeper above"),
-        pytest.param(lambda x: build.select(ops.EltwiseGreater()(x, c(1)), x, x * 0.1), id="another threshold"),
+        pytest.param(
+            lambda x: build.select(ops.EltwiseGreater()(x, c(1)), x, x * 0.1),
+            id="another threshold",
+        ),
     ],
 )
 def test_a_near_miss_stays(formula):
@@ -114,9 +141,15 @@ def test_softmax():
     ("mask", "guarded"),
     [
         pytest.param(lambda flags: c(np.triu(np.full((4, 4), -np.inf), 1)), False, id="causal"),
-        pytest.param(lambda flags: c(np.triu(np.full((4, 4), -np.inf))), True, id="a row is masked out"),
-        pytest.param(lambda flags: build.select(flags, c(0), -1e30), False, id="finite at run time"),
-        pytest.param(lambda flags: build.select(flags, c(0), -np.inf), True, id="infinite at run time"),
+        pytest.param(
+            lambda flags: c(np.triu(np.full((4, 4), -np.inf))), True, id="a row is masked out"
+        ),
+        pytest.param(
+            lambda flags: build.select(flags, c(0), -1e30), False, id="finite at run time"
+        ),
+        pytest.param(
+            lambda flags: build.select(flags, c(0), -np.inf), True, id="infinite at run time"
+        ),
     ],
 )
 def test_the_nan_guard_goes_only_where_it_is_idle(mask, guarded):

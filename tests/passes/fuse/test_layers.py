@@ -12,7 +12,9 @@ relu = ops.ReLU()
 LAYERS = {
     "Conv2D": lambda x, **how: ops.Conv2D(**how)(x, weights(4, 1, 1, 4), weights(4)),
     "DepthwiseConv2D": lambda x, **how: ops.DepthwiseConv2D(**how)(x, weights(1, 1, 1, 4)),
-    "TransposedConv2D": lambda x, **how: ops.TransposedConv2D(**how)(x, weights(4, 1, 1, 4), weights(4)),
+    "TransposedConv2D": lambda x, **how: ops.TransposedConv2D(**how)(
+        x, weights(4, 1, 1, 4), weights(4)
+    ),
     "FullyConnected": lambda x, **how: ops.FullyConnected(keep_dims=True, **how)(x, weights(4, 4)),
 }
 
@@ -35,7 +37,10 @@ def test_what_does_not_fold(layer):
     x, make = f32(1, 4, 4, 4), LAYERS[layer]
     assert rewritten(PASSES, [x], [make(x) * weights(4, 1)]) == f"{layer} EltwiseMul"
     assert rewritten(PASSES, [x], [weights(4) / make(x)]) == f"{layer} EltwiseDiv"
-    assert rewritten(PASSES, [x], [make(x, activation=Activation.RELU) * weights(4)]) == f"{layer} EltwiseMul"
+    assert (
+        rewritten(PASSES, [x], [make(x, activation=Activation.RELU) * weights(4)])
+        == f"{layer} EltwiseMul"
+    )
     assert rewritten(PASSES, [x], [make(x) + weights(1, 1, 1, 1, 4)]) == f"{layer} EltwiseAdd"
     assert rewritten(PASSES, [x], [y := make(x), y + 1]) == f"{layer} EltwiseAdd"
     assert rewritten(PASSES, [x], [y := make(x), relu(y)]) == f"{layer} ReLU"
@@ -45,7 +50,10 @@ def test_what_does_not_fold(layer):
 def test_channels_are_followed_through_reshapes_and_transposes(shape, left):
     x = f32(1, 1, 4, 4)
     y = build.transpose(build.squeeze(LAYERS["Conv2D"](x), [1]), (0, 2, 1))
-    assert rewritten(PASSES, [x], [relu(y * weights(*shape))]) == "Conv2D TensorSqueeze TensorTranspose" + left
+    assert (
+        rewritten(PASSES, [x], [relu(y * weights(*shape))])
+        == "Conv2D TensorSqueeze TensorTranspose" + left
+    )
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -95,7 +103,9 @@ def test_float16_weights_take_a_bias_but_no_scale():
         pytest.param([1, 2, 3, 4], -128, "", id="by channel"),
         pytest.param(3, -128, "", id="one"),
         pytest.param([1, -2, 3, 4], -127, "", id="negative"),
-        pytest.param([1, -2, 3, 4], -128, " EltwiseMul", id="negative, on a weight with no opposite"),
+        pytest.param(
+            [1, -2, 3, 4], -128, " EltwiseMul", id="negative, on a weight with no opposite"
+        ),
         pytest.param([1, 0, 3, 4], -127, " EltwiseMul", id="zero"),
     ],
 )
@@ -149,7 +159,8 @@ def test_a_pad_becomes_same(amounts, stride, fill, folds):
 
 
 @pytest.mark.parametrize(
-    ("before", "fill", "folds"), [(ops.EltwiseNeg(), 0, False), (ops.EltwiseNeg(), -np.inf, True), (relu, 0, True)]
+    ("before", "fill", "folds"),
+    [(ops.EltwiseNeg(), 0, False), (ops.EltwiseNeg(), -np.inf, True), (relu, 0, True)],
 )
 def test_a_pad_joins_a_maximum_only_if_it_never_wins(before, fill, folds):
     x = f32(1, 4, 4, 4)

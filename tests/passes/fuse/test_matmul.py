@@ -18,7 +18,11 @@ def test_matmul_and_add_become_a_dense_layer(shape, transpose_b):
 
 @pytest.mark.parametrize(
     ("x_shape", "w_shape", "expected"),
-    [((2, 4, 4), (1, 4, 4), "FullyConnected"), ((2, 4, 4), (2, 4, 4), "MatMul"), ((4, 4), (1, 4, 4), "MatMul")],
+    [
+        ((2, 4, 4), (1, 4, 4), "FullyConnected"),
+        ((2, 4, 4), (2, 4, 4), "MatMul"),
+        ((4, 4), (1, 4, 4), "MatMul"),
+    ],
 )
 def test_only_one_matrix_makes_a_dense_layer(x_shape, w_shape, expected):
     x = f32(*x_shape)
@@ -28,11 +32,15 @@ def test_only_one_matrix_makes_a_dense_layer(x_shape, w_shape, expected):
 @pytest.mark.parametrize(("turned", "expected"), [(True, "FullyConnected"), (False, "MatMul")])
 def test_tied_weights_are_not_stored_twice(turned, expected):
     ids, table = tensor(DType.INT32, 5), weights(64, 64)
-    y = ops.MatMul()(ops.TensorGather()(table, ids), build.transpose(table, (1, 0)) if turned else table)
+    y = ops.MatMul()(
+        ops.TensorGather()(table, ids), build.transpose(table, (1, 0)) if turned else table
+    )
     assert rewritten(PASSES, [ids], [y]) == f"TensorGather {expected}"
 
 
-@pytest.mark.parametrize(("perm", "expected"), [((0, 2, 1), "MatMul"), ((1, 0, 2), "TensorTranspose MatMul")])
+@pytest.mark.parametrize(
+    ("perm", "expected"), [((0, 2, 1), "MatMul"), ((1, 0, 2), "TensorTranspose MatMul")]
+)
 @pytest.mark.parametrize("transpose_b", [False, True])
 def test_a_transpose_becomes_a_flag(perm, transpose_b, expected):
     a, b = f32(4, 4, 4), f32(4, 4, 4)

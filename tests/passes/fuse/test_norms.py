@@ -1,5 +1,14 @@
 import pytest
-from support.graphs import assert_close, f32, interpret, model_of, on_runtime, random_inputs, rewritten, weights
+from support.graphs import (
+    assert_close,
+    f32,
+    interpret,
+    model_of,
+    on_runtime,
+    random_inputs,
+    rewritten,
+    weights,
+)
 
 from lowerpy.ir import DType, build, constant, ops
 from lowerpy.passes import fuse
@@ -18,7 +27,9 @@ def rms_norm(x, axis=-1):
 
 def layer_norm(x):
     centred = x - mean(x)
-    return centred / ops.EltwiseSqrt()(mean(centred * centred) + 1e-2) * weights(4) + weights(4, seed=1)
+    return centred / ops.EltwiseSqrt()(mean(centred * centred) + 1e-2) * weights(4) + weights(
+        4, seed=1
+    )
 
 
 def rope(x, rows, order=1):
@@ -33,9 +44,13 @@ def rope(x, rows, order=1):
         pytest.param(rms_norm, "RMSNorm", True, id="rms norm"),
         pytest.param(lambda x: rms_norm(x, -2), "RMSNorm", False, id="rms norm along another axis"),
         pytest.param(layer_norm, "RMSNorm", True, id="layer norm"),
-        pytest.param(lambda x: ops.Standardize((3,), 1e-2)(x), "RMSNorm", True, id="layer norm as one op"),
+        pytest.param(
+            lambda x: ops.Standardize((3,), 1e-2)(x), "RMSNorm", True, id="layer norm as one op"
+        ),
         pytest.param(lambda x: rope(x, 1), "RoPE", True, id="rope at one position"),
-        pytest.param(lambda x: rope(x, 4), "RoPE", False, id="rope at several, which onert gets wrong"),
+        pytest.param(
+            lambda x: rope(x, 4), "RoPE", False, id="rope at several, which onert gets wrong"
+        ),
         pytest.param(lambda x: rope(x, 1, -1), "RoPE", False, id="halves that are not swapped"),
     ],
 )

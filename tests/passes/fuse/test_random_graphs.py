@@ -1,4 +1,6 @@
-"""Random graphs of the ops that fusion looks for, with shared weights and values that are also outputs."""
+"""Random graphs of the ops that fusion looks for, with shared weights and values that are also
+outputs.
+"""
 
 import random
 
@@ -18,12 +20,18 @@ class Builder:
         self.pick = self.random.choice
 
     def weights(self, *shape, narrow=False):
-        key = (shape, self.pick([0, 1, 2]), narrow and self.pick([None, None, DType.FLOAT16, DType.INT8]))
+        key = (
+            shape,
+            self.pick([0, 1, 2]),
+            narrow and self.pick([None, None, DType.FLOAT16, DType.INT8]),
+        )
         if key not in self.constants:
             data = weights(*shape, seed=key[1]).data / 2
             data = data + np.sign(data) / 8
             quant = Quantization(0.005) if key[2] is DType.INT8 else None
-            w = constant(quant.quantize(data, DType.INT8) if quant else data, key[2] or DType.FLOAT32, quant)
+            w = constant(
+                quant.quantize(data, DType.INT8) if quant else data, key[2] or DType.FLOAT32, quant
+            )
             self.constants[key] = ops.Dequantize()(w) if key[2] else w
         return self.constants[key]
 
@@ -52,7 +60,9 @@ class Builder:
         if kind is ops.FullyConnected:
             return kind(keep_dims=True, **how)(x, w, bias)
         if size == 3 and kind is not ops.TransposedConv2D and self.pick([False, True]):
-            return kind(**how)(build.pad(x, [(0, 0), (1, 1), self.pick([(1, 1), (0, 2)]), (0, 0)]), w, bias)
+            return kind(**how)(
+                build.pad(x, [(0, 0), (1, 1), self.pick([(1, 1), (0, 2)]), (0, 0)]), w, bias
+            )
         return kind(padding="same", **how)(x, w, bias)
 
     def step(self, x, other):
@@ -65,7 +75,9 @@ class Builder:
             lambda: build.reshape(build.reshape(x, self.pick([(-1, N), (-1, 2)])), x.shape),
             lambda: self.pick([ops.ReLU(), ops.ReLU6(), ops.EltwiseNeg(), ops.EltwiseAbs()])(x),
             lambda: self.pick([build.maximum, build.minimum])(x, self.pick([0, 1, -1, 6, other])),
-            lambda: self.pick([ops.EltwiseAdd, ops.EltwiseSub])(activation=self.activation())(x, other),
+            lambda: self.pick([ops.EltwiseAdd, ops.EltwiseSub])(activation=self.activation())(
+                x, other
+            ),
         ]
         return self.pick(steps)()
 
@@ -75,7 +87,9 @@ def test_fusion_keeps_the_results(seed):
     builder = Builder(seed)
     values = [f32(builder.pick([1, N, None]), N, N, N)]
     for _ in range(10):
-        values.append(builder.step(builder.pick(values[-1:] * 6 + values[-3:]), builder.pick(values[-3:])))
+        values.append(
+            builder.step(builder.pick(values[-1:] * 6 + values[-3:]), builder.pick(values[-3:]))
+        )
     outputs = dict.fromkeys([values[-1], builder.pick(values[1:] + values[-1:] * 10)])
     passes = [*quantization.BEFORE_LAYOUT, *fuse.PASSES, *quantization.AFTER_FUSION]
     rewritten(passes, values[:1], outputs, builder.pick(["litert", "onert", "generic"]))

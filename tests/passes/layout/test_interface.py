@@ -1,5 +1,14 @@
 import pytest
-from support.graphs import assert_close, f32, interpret, model_of, on_runtime, op_names, random_inputs, weights
+from support.graphs import (
+    assert_close,
+    f32,
+    interpret,
+    model_of,
+    on_runtime,
+    op_names,
+    random_inputs,
+    weights,
+)
 from support.random_graphs import channels_first
 
 import lowerpy
@@ -27,7 +36,9 @@ def test_images_turn_and_keep_their_names(tmp_path, optimize, channels):
     model = model_of([x], [conv(conv(x)), x])
     (image,) = random_inputs(model)
     expected = [y.transpose(0, 2, 3, 1) for y in interpret(model, [image])]
-    found = on_runtime("litert", model, [image.transpose(0, 2, 3, 1)], channels_last=True, optimize=optimize)
+    found = on_runtime(
+        "litert", model, [image.transpose(0, 2, 3, 1)], channels_last=True, optimize=optimize
+    )
     assert_close(found, expected)
     turned = converted(tmp_path, model, channels_last=True, optimize=optimize).main
     assert (turned.inputs[0].name, turned.output_names[0]) == (x.name, "y0")
@@ -54,7 +65,9 @@ def test_what_is_channels_last_already_stays(tmp_path, channels):
     assert shapes(converted(tmp_path, model, channels_last=True)) == shapes(model)
 
 
-@pytest.mark.parametrize(("name", "message"), [("z", "no input or output 'z'"), ("y0", "needs rank 3")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("z", "no input or output 'z'"), ("y0", "needs rank 3")]
+)
 def test_a_name_that_cannot_turn_is_refused(tmp_path, name, message):
     x = f32(1, 3, 5, 6)
     with pytest.raises(InvalidInput, match=message):

@@ -3,6 +3,7 @@ import pytest
 from support.graphs import f32, model_of, op_names, rewritten, weights
 from support.random_graphs import channels_first
 
+import lowerpy
 from lowerpy.ir import DType, Quantization, build, constant, ops
 from lowerpy.passes import fold, fuse, layout, simplify
 from lowerpy.passes.layout.search import MAX_OFFERS, MAX_ROUNDS, Site
@@ -14,7 +15,9 @@ SCALE = Quantization(0.05, 3)
 
 
 def conv(x, outputs=N):
-    return channels_first(ops.Conv2D(padding="same"), x, weights(outputs, 3, 3, x.shape[1]), weights(outputs))
+    return channels_first(
+        ops.Conv2D(padding="same"), x, weights(outputs, 3, 3, x.shape[1]), weights(outputs)
+    )
 
 
 def transposes(x, *outputs, **closeness):
@@ -29,7 +32,9 @@ BETWEEN = {
     "activation": ops.ReLU(),
     "scale for each channel": lambda x: x * weights(N, 1, 1),
     "scale along the width": lambda x: x * weights(N),
-    "operand of a lower rank": lambda x: x + build.squeeze(build.reduce(ops.ReduceFunc.MAX, x, [0, 1, 3]), [0, 1]),
+    "operand of a lower rank": lambda x: (
+        x + build.squeeze(build.reduce(ops.ReduceFunc.MAX, x, [0, 1, 3]), [0, 1])
+    ),
     "pad": lambda x: build.pad(x, [(0, 0), (0, 0), (1, 0), (0, 2)], 0.5),
     "slice": lambda x: build.slice_axis(x, 2, 1, None, 2),
     "concat": lambda x: build.concat([x, ops.Tanh()(x)], 1),
@@ -40,14 +45,16 @@ BETWEEN = {
     "softmax of the channels": ops.TensorSoftmax(1),
     "quantize pair": lambda x: ops.Dequantize()(ops.Quantize(DType.INT8, SCALE)(x)),
     "group norm": lambda x: build.reshape(
-        ops.Standardize((2, 3, 4), 1e-3)(build.reshape(x, [x.shape[0], 2, 2, *x.shape[2:]])), x.shape
+        ops.Standardize((2, 3, 4), 1e-3)(build.reshape(x, [x.shape[0], 2, 2, *x.shape[2:]])),
+        x.shape,
     ),
     "group norm of flattened groups": lambda x: build.reshape(
         ops.Standardize((2,), 1e-3)(build.reshape(x, [x.shape[0], 2, 2 * N * N])), x.shape
     ),
     "tokens": lambda x: build.reshape(
         build.transpose(
-            ops.Tanh()(build.transpose(build.reshape(x, [*x.shape[:2], N * N]), [0, 2, 1])), [0, 2, 1]
+            ops.Tanh()(build.transpose(build.reshape(x, [*x.shape[:2], N * N]), [0, 2, 1])),
+            [0, 2, 1],
         ),
         x.shape,
     ),
@@ -147,7 +154,9 @@ def test_a_dense_layer_takes_in_the_transpose_before_a_flatten(dense, batch):
 @pytest.mark.parametrize("first", [True, False])
 def test_a_shuffle_of_channels_goes_into_the_weights_on_either_side(first):
     x = f32(1, 6, N, N)
-    y = ops.Tanh()(conv(x, 6) if first else channels_first(ops.MaxPool2D((2, 2), padding="same"), x))
+    y = ops.Tanh()(
+        conv(x, 6) if first else channels_first(ops.MaxPool2D((2, 2), padding="same"), x)
+    )
     y = build.reshape(build.transpose(build.reshape(y, [1, 2, 3, N, N]), [0, 2, 1, 3, 4]), x.shape)
     assert transposes(x, channels_first(ops.MaxPool2D((2, 2)), y) if first else conv(y)) == 2
 
@@ -168,7 +177,9 @@ def test_a_pointwise_convolution_takes_its_pixels_in_any_order():
 )
 def test_the_phases_of_an_input_join_its_transpose(corners, sliced):
     x = f32(1, N, N, N)
-    phases = [build.slice_axis(build.slice_axis(x, 2, i, None, 2), 3, j, None, 2) for i, j in corners]
+    phases = [
+        build.slice_axis(build.slice_axis(x, 2, i, None, 2), 3, j, None, 2) for i, j in corners
+    ]
     names = rewritten([simplify.PASS, *PASSES], [x], [conv(build.concat(phases, 1))])
     assert (names.count("TensorTranspose"), "Slice" in names) == (2, sliced)
 
@@ -189,7 +200,7 @@ def test_an_integer_mean_of_a_tflite_source_keeps_its_axes():
     y = build.reduce(ops.ReduceFunc.MEAN, build.move_axis(x, -1, 1), [2, 3])
     model = model_of([source], [y])
     model.format = "tflite"
-    layout.PASS.run(model, None)
+    lowerpy.apply(model, "layout")
     assert model.main.outputs[0].op.axes == (2, 3)
 
 
@@ -201,7 +212,7 @@ def test_the_search_is_linear(monkeypatch):
     steps, take = [], Site.take
     monkeypatch.setattr(Site, "take", lambda site, order: steps.append(site) or take(site, order))
     model = model_of([x], [y])
-    layout.PASS.run(model, None)
+    lowerpy.apply(model, "layout")
     assert op_names(model).count("EltwiseAdd") == depth
     # A site is changed three times for each order that one of its two tensors is offered.
     assert len(steps) <= depth * 3 * 2 * MAX_OFFERS * MAX_ROUNDS

@@ -39,7 +39,9 @@ def test_a_round_trip_through_float16_still_rounds():
 @pytest.mark.parametrize("computed_in", [HALF, DType.FLOAT32])
 def test_tied_float16_weights_are_stored_once_and_narrow(computed_in, tmp_path):
     ids, table = tensor(DType.INT32, 5), build.cast(halves(512, 128), computed_in)
-    scores = ops.MatMul()(ops.TensorGather()(table, ids), build.transpose(table, (1, 0))) * np.float16(0.3)
+    scores = ops.MatMul()(
+        ops.TensorGather()(table, ids), build.transpose(table, (1, 0))
+    ) * np.float16(0.3)
     model = model_of([ids], [build.cast(scores, DType.FLOAT32)])
     assert lowerpy.convert(model, tmp_path / "model.tflite").size < 1.05 * 512 * 128 * 2
     arrays = random_inputs(model)

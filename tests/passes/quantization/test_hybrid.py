@@ -1,6 +1,15 @@
 import numpy as np
 import pytest
-from support.graphs import assert_close, f32, interpret, model_of, on_runtime, random_inputs, rewritten, weights
+from support.graphs import (
+    assert_close,
+    f32,
+    interpret,
+    model_of,
+    on_runtime,
+    random_inputs,
+    rewritten,
+    weights,
+)
 
 from lowerpy.ir import DType, build, constant, ops
 from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger
@@ -44,7 +53,9 @@ def check(network):
 def test_a_product(dtype, zero, scales, shape):
     def network():
         x = f32(*shape)
-        return [x], [dynamic(MatMulInteger(), x, integers(dtype, 4, 4), constant(zero, dtype), scales)]
+        return [x], [
+            dynamic(MatMulInteger(), x, integers(dtype, 4, 4), constant(zero, dtype), scales)
+        ]
 
     assert "Dequantize" not in check(network)
 
@@ -66,7 +77,9 @@ def test_a_product_of_two_activations():
     def network():
         a, b = f32(2, 4, 4), f32(2, 4, 4)
         (p, p_scale, p_zero), (q, q_scale, q_zero) = (DynamicQuantize().results(x) for x in (a, b))
-        return [a, b], [build.cast(MatMulInteger()(p, q, p_zero, q_zero), DType.FLOAT32) * (p_scale * q_scale)]
+        return [a, b], [
+            build.cast(MatMulInteger()(p, q, p_zero, q_zero), DType.FLOAT32) * (p_scale * q_scale)
+        ]
 
     assert "MatMul" in check(network)
 

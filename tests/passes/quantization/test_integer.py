@@ -15,6 +15,7 @@ from support.graphs import (
 from lowerpy.ir import DType, Quantization, build, constant, ops
 from lowerpy.passes import fuse, quantization, targets
 from lowerpy.passes.manager import Context, run_passes
+from lowerpy.passes.plan import Plan
 
 PASSES = [*quantization.BEFORE_LAYOUT, *fuse.PASSES, *quantization.AFTER_FUSION]
 I8, U8 = DType.INT8, DType.UINT8
@@ -37,7 +38,9 @@ def stored(*shape, dtype=I8, zero=0, axis=None):
 
 
 def kernels(inputs, outputs, target="litert"):
-    """The ops left, each with its result's type, having checked that no result moves by more than a step."""
+    """The ops left, each with its result's type, having checked that no result moves by more than a
+    step.
+    """
     model = model_of(inputs, outputs)
     arrays = random_inputs(model)
     expected = interpret(model, arrays)
@@ -48,14 +51,18 @@ def kernels(inputs, outputs, target="litert"):
 
 def source_conv(x, w, bias=None):
     """A convolution as the ONNX importer leaves it."""
-    y = ops.Conv2D(padding=((1, 1), (1, 1)))(build.move_axis(x, 1, -1), build.move_axis(w, 1, -1), bias)
+    y = ops.Conv2D(padding=((1, 1), (1, 1)))(
+        build.move_axis(x, 1, -1), build.move_axis(w, 1, -1), bias
+    )
     return build.move_axis(y, -1, 1)
 
 
 BIASES = {
     "no bias": lambda: None,
     "float bias": lambda: weights(4),
-    "int32 bias of another scale": lambda: dequantize(constant([9, -700, 0, 55], DType.INT32, Quantization(1e-3))),
+    "int32 bias of another scale": lambda: dequantize(
+        constant([9, -700, 0, 55], DType.INT32, Quantization(1e-3))
+    ),
 }
 
 
@@ -98,8 +105,12 @@ def test_a_uint8_network_runs_in_int8_throughout():
 
 def test_a_batch_norm_before_the_quantization_joins_the_integer_layer():
     x = f32(1, 4, 4, 4)
-    y = source_conv(rounded(x), stored(4, 4, 3, 3, axis=0)) * weights(4, 1, 1) + weights(4, 1, 1, seed=1)
-    assert kernels([x], [quantize(y)]) == "Quantize:i8 TensorTranspose:i8 Conv2D:i8 TensorTranspose:i8"
+    y = source_conv(rounded(x), stored(4, 4, 3, 3, axis=0)) * weights(4, 1, 1) + weights(
+        4, 1, 1, seed=1
+    )
+    assert (
+        kernels([x], [quantize(y)]) == "Quantize:i8 TensorTranspose:i8 Conv2D:i8 TensorTranspose:i8"
+    )
 
 
 def test_a_result_that_is_also_needed_in_float_stays_float():
@@ -110,7 +121,9 @@ def test_a_result_that_is_also_needed_in_float_stays_float():
 
 def test_a_bias_past_32_bits_stays_float():
     x = f32(2, 4)
-    y = ops.FullyConnected()(rounded(x, 1e-4), stored(4, 4), constant([1e4, 0, 0, 0], DType.FLOAT32))
+    y = ops.FullyConnected()(
+        rounded(x, 1e-4), stored(4, 4), constant([1e4, 0, 0, 0], DType.FLOAT32)
+    )
     assert "FullyConnected:f32" in kernels([x], [quantize(y, 100)])
 
 
@@ -135,7 +148,10 @@ def test_a_concatenation_requantizes_only_what_differs():
 
 def test_a_change_of_scale_rounds_as_the_source_does_on_litert():
     q = tensor(I8, 256, quant=Quantization(0.000288703, -9))
-    model, arrays = model_of([q], [quantize(dequantize(q), 0.00760544)]), [np.arange(-128, 128).astype(np.int8)]
+    model, arrays = (
+        model_of([q], [quantize(dequantize(q), 0.00760544)]),
+        [np.arange(-128, 128).astype(np.int8)],
+    )
     assert_close(on_runtime("litert", model, arrays), interpret(model, arrays))
 
 
@@ -152,7 +168,9 @@ def test_a_coarse_step_between_fine_ones_is_kept():
 
 def test_padding_is_with_real_zero():
     x = f32(1, 4, 4, 4)
-    y = ops.Conv2D()(build.pad(rounded(x, zero=40), [(0, 0), (1, 1), (1, 1), (0, 0)]), stored(4, 3, 3, 4))
+    y = ops.Conv2D()(
+        build.pad(rounded(x, zero=40), [(0, 0), (1, 1), (1, 1), (0, 0)]), stored(4, 3, 3, 4)
+    )
     assert kernels([x], [quantize(y)]) == "Quantize:i8 Conv2D:i8"
 
 
@@ -160,7 +178,9 @@ def test_padding_is_with_real_zero():
     ("target", "scale", "kernel"),
     [("generic", 1 / 256, "i8"), ("generic", 1 / 255, "f32"), ("litert", 1 / 256, "f32")],
 )
-def test_softmax_is_integer_only_at_its_own_scale_and_where_that_is_no_slower(target, scale, kernel):
+def test_softmax_is_integer_only_at_its_own_scale_and_where_that_is_no_slower(
+    target, scale, kernel
+):
     x = f32(2, 8)
     y = quantize(ops.TensorSoftmax(1)(rounded(x)), scale, -128)
     assert f"TensorSoftmax:{kernel}" in kernels([x], [y], target)
@@ -186,12 +206,30 @@ def test_weights_alone_are_widened_from_int8_and_computed_with_exactly():
     model = model_of([x], [ops.MatMul()(x, stored(4, 4, dtype=U8, zero=7))])
     arrays = random_inputs(model)
     assert_close(on_runtime("litert", model, arrays), interpret(model, arrays), 1e-6)
-    run_passes(model, PASSES, Context(targets.get("litert")))
+    Plan(model, Context(targets.get("litert"))).run()
     assert [node.inputs[0].dtype for node in model.main.nodes] == [I8, DType.FLOAT32]
 
 
-def test_a_tflite_source_keeps_its_float_operators():
+@pytest.mark.parametrize("asked", [None, ["make-integer"]])
+def test_a_tflite_source_keeps_its_float_operators_unless_asked(asked):
     x = f32(2, 4)
     model = model_of([x], [quantize(ops.FullyConnected()(rounded(x), stored(4, 4)))])
     model.format = "tflite"
-    assert not any(record.changes for record in run_passes(model, PASSES, Context(targets.get("litert"))))
+    Plan(model, Context(targets.get("litert")), asked).run()
+    (dense,) = (node for node in model.main.nodes if isinstance(node.op, ops.FullyConnected))
+    assert dense.is_quantized == bool(asked)
+
+
+def test_sixteen_bit_activations_make_an_integer_layer():
+    def narrow(x, scale):
+        return ops.Quantize(DType.INT16, Quantization(scale))(x)
+
+    x = f32(2, 4)
+    y = ops.FullyConnected()(dequantize(narrow(x, 2**-13)), stored(4, 4), weights(4))
+    model = model_of([x], [dequantize(narrow(y, 2**-11))])
+    arrays = random_inputs(model)
+    assert_close(
+        on_runtime("litert", model, arrays, target="generic"), interpret(model, arrays), 1e-3
+    )
+    Plan(model, Context(targets.get("generic"))).run()
+    assert [x.dtype for x in model.main.nodes[1].inputs] == [DType.INT16, I8, DType.INT64]

@@ -23,7 +23,13 @@ network (float[1, 8, 8, 8] x) => (float[1, 8] y) {
     y = MatMul(f, matrix)
 }
 """
-SHAPES = {"filter": (8, 8, 3, 3), "bias": (8,), "depthwise": (8, 1, 3, 3), "bias2": (8,), "matrix": (128, 8)}
+SHAPES = {
+    "filter": (8, 8, 3, 3),
+    "bias": (8,),
+    "depthwise": (8, 1, 3, 3),
+    "bias2": (8,),
+    "matrix": (128, 8),
+}
 X = weights(1, 8, 8, 8).data
 I8, U8 = QuantType.QInt8, QuantType.QUInt8
 
@@ -40,8 +46,12 @@ def converted(folder, quantize):
     """The layers of the converted model, having checked its results against onnxruntime's."""
     model = onnx.parser.parse_model(NETWORK)
     for name, shape in SHAPES.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(weights(*shape).data), name))
-    plain, source, result = (folder / name for name in ("float.onnx", "quantized.onnx", "model.tflite"))
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(np.array(weights(*shape).data), name)
+        )
+    plain, source, result = (
+        folder / name for name in ("float.onnx", "quantized.onnx", "model.tflite")
+    )
     onnx.save(model, plain)
     quantize(plain, source)
     lowerpy.convert(source, result, verify_each=True)
@@ -52,11 +62,20 @@ def converted(folder, quantize):
 
 @pytest.mark.parametrize("format", [QuantFormat.QDQ, QuantFormat.QOperator], ids=str)
 @pytest.mark.parametrize(
-    ("data", "filters", "per_channel"), [(I8, I8, True), (I8, I8, False), (U8, I8, True), (U8, U8, False)], ids=str
+    ("data", "filters", "per_channel"),
+    [(I8, I8, True), (I8, I8, False), (U8, I8, True), (U8, U8, False)],
+    ids=str,
 )
 def test_a_static_model_is_integer_from_end_to_end(format, data, filters, per_channel, tmp_path):
-    options = {"quant_format": format, "activation_type": data, "weight_type": filters, "per_channel": per_channel}
-    nodes = converted(tmp_path, lambda *paths: quantization.quantize_static(*paths, Samples(), **options))
+    options = {
+        "quant_format": format,
+        "activation_type": data,
+        "weight_type": filters,
+        "per_channel": per_channel,
+    }
+    nodes = converted(
+        tmp_path, lambda *paths: quantization.quantize_static(*paths, Samples(), **options)
+    )
     layers = [node for node in nodes if isinstance(node.op, ops.Linear)]
     assert len(layers) == 3
     assert all(node.inputs[0].quant and node.output.quant for node in layers)
@@ -64,7 +83,9 @@ def test_a_static_model_is_integer_from_end_to_end(format, data, filters, per_ch
 
 @pytest.mark.parametrize("filters", [I8, U8], ids=str)
 def test_a_dynamic_model_is_hybrid(filters, tmp_path):
-    nodes = converted(tmp_path, lambda *paths: quantization.quantize_dynamic(*paths, weight_type=filters))
+    nodes = converted(
+        tmp_path, lambda *paths: quantization.quantize_dynamic(*paths, weight_type=filters)
+    )
     layers = [node for node in nodes if isinstance(node.op, ops.Conv2D)]
     assert len(layers) >= 2
     assert all(node.inputs[1].quant and not node.output.quant for node in layers)

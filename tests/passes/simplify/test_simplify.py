@@ -29,10 +29,16 @@ CASES = {
     "sum of one": (lambda x: build.reduce(ops.ReduceFunc.SUM, x, [0]), ""),
     "reshapes": (lambda x: build.unsqueeze(build.reshape(x, [2, 8]), [0, 2]), "TensorReshape"),
     "reshapes that cancel": (lambda x: build.squeeze(build.unsqueeze(x, [1]), [1]), ""),
-    "transposes": (lambda x: build.transpose(build.transpose(x, [2, 1, 0]), [1, 0, 2]), "TensorReshape"),
+    "transposes": (
+        lambda x: build.transpose(build.transpose(x, [2, 1, 0]), [1, 0, 2]),
+        "TensorReshape",
+    ),
     "slices": (lambda x: cut(cut(cut(x, 1, 1, None, 2), 2, -3), 1, 1), "TensorStridedSlice"),
     "slice of one part": (lambda x: cut(build.concat([-x, x], 1), 1, 5, 7), "TensorStridedSlice"),
-    "slice of two parts": (lambda x: cut(build.concat([x, x], 1), 1, 3, 5), "TensorConcat TensorStridedSlice"),
+    "slice of two parts": (
+        lambda x: cut(build.concat([x, x], 1), 1, 3, 5),
+        "TensorConcat TensorStridedSlice",
+    ),
     "gather of a run": (lambda x: ops.TensorGather(2)(x, build.ints([1, 2])), "TensorStridedSlice"),
     "gather with a gap": (lambda x: ops.TensorGather(2)(x, build.ints([1, 3])), "TensorGather"),
     "pads": (lambda x: build.pad(build.pad(x, [(0, 1)] * 3), [(2, 1)] * 3), "TensorConstantPad"),
@@ -40,7 +46,10 @@ CASES = {
         lambda x: build.pad(build.pad(x, [(0, 1)] * 3, 5), [(2, 1)] * 3),
         "TensorConstantPad TensorConstantPad",
     ),
-    "concats": (lambda x: build.concat([build.concat([x, x], 1), cut(x, 1, 0, 0), x], 1), "TensorConcat"),
+    "concats": (
+        lambda x: build.concat([build.concat([x, x], 1), cut(x, 1, 0, 0), x], 1),
+        "TensorConcat",
+    ),
     "split and joined": (lambda x: build.concat(ops.TensorSplit(1, 2).results(x), 1), ""),
     "split and swapped": (
         lambda x: build.concat(ops.TensorSplit(1, 2).results(x)[::-1], 1),
@@ -57,7 +66,10 @@ CASES = {
     "casts that lose nothing": (lambda x: casts(x, DType.FLOAT64, DType.FLOAT32), ""),
     "casts that round": (lambda x: casts(x, DType.FLOAT16, DType.FLOAT32), "Cast Cast"),
     "casts that cut": (lambda x: casts(x, DType.INT32, DType.FLOAT32), "Cast Cast"),
-    "idle broadcast": (lambda x: x * build.broadcast(cut(x, 1, 0, 1), x.shape), "TensorStridedSlice EltwiseMul"),
+    "idle broadcast": (
+        lambda x: x * build.broadcast(cut(x, 1, 0, 1), x.shape),
+        "TensorStridedSlice EltwiseMul",
+    ),
     "needed broadcast": (lambda x: x * build.broadcast(x, [3, 4, 4]), "TensorBroadcast EltwiseMul"),
 }
 
@@ -72,7 +84,10 @@ def test_long_chains_of_concats_settle():
     x = grown = f32(2)
     rolled = build.concat([x] * 150, 0)
     for _ in range(300):
-        grown, rolled = build.concat([grown, x], 0), build.concat([cut(rolled, 0, 1), cut(x, 0, 1)], 0)
+        grown, rolled = (
+            build.concat([grown, x], 0),
+            build.concat([cut(rolled, 0, 1), cut(x, 0, 1)], 0),
+        )
     names = rewritten(PASSES, [x], [grown, cut(rolled, 0, 0, 1)])
     assert names.count("TensorConcat") <= 300 + 34 + 1
 
@@ -80,7 +95,10 @@ def test_long_chains_of_concats_settle():
 def test_a_concat_that_changes_the_scale_is_kept():
     x = tensor(DType.INT8, 2, 2, quant=Quantization(0.1))
     inner = ops.TensorConcat(0)(x, x, like=x.type.with_dtype(x.dtype, Quantization(0.7)))
-    assert rewritten(PASSES, [x], [ops.TensorConcat(0)(inner, x, like=x)]) == "TensorConcat TensorConcat"
+    assert (
+        rewritten(PASSES, [x], [ops.TensorConcat(0)(inner, x, like=x)])
+        == "TensorConcat TensorConcat"
+    )
 
 
 def test_a_transpose_of_units_among_dynamic_sizes():
@@ -109,7 +127,10 @@ def test_what_may_not_fit_stays_wide(function):
 
 def test_a_widening_cast_and_a_squeeze_do_not_chase_each_other():
     x = tensor(DType.UINT8, 8, 1)
-    assert rewritten(PASSES, [x], [build.squeeze(cast(x, DType.INT64), [1])]) == "Cast TensorSqueeze Cast"
+    assert (
+        rewritten(PASSES, [x], [build.squeeze(cast(x, DType.INT64), [1])])
+        == "Cast TensorSqueeze Cast"
+    )
 
 
 def test_random_integer_graphs_keep_their_results():
@@ -130,8 +151,14 @@ def test_sizes_come_from_the_inputs_once():
         return ops.TensorReshape()(y, shape)
 
     x = f32(None, None, 4)
-    names = rewritten([*PASSES, fold.MERGE_COMMON], [x], [regrouped(ops.Tanh()(x)), regrouped(ops.ReLU()(x))])
-    assert (names.count("TensorShape"), names.count("TensorConcat"), names.count("Cast")) == (1, 1, 0)
+    names = rewritten(
+        [*PASSES, fold.MERGE_COMMON], [x], [regrouped(ops.Tanh()(x)), regrouped(ops.ReLU()(x))]
+    )
+    assert (names.count("TensorShape"), names.count("TensorConcat"), names.count("Cast")) == (
+        1,
+        1,
+        0,
+    )
 
 
 @pytest.mark.parametrize(("change", "copies"), [(0, 1), (1e-3, 2)])

@@ -35,7 +35,11 @@ def test_top_k_takes_as_many_operators_for_any_k(tmp_path):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_scatter_adds_repeated_places(size):
-    places, updates, random = tensor(DType.INT32, None, 1), f32(None, 3), np.random.default_rng(size)
+    places, updates, random = (
+        tensor(DType.INT32, None, 1),
+        f32(None, 3),
+        np.random.default_rng(size),
+    )
     y = ops.TensorScatterND()(places, updates, build.ints([size, 3]))
     arrays = random.integers(0, size, (size, 1), np.int32), random.random((size, 3), np.float32)
     check("onert", [places, updates], [y], *arrays)
@@ -44,7 +48,12 @@ def test_scatter_adds_repeated_places(size):
 @pytest.mark.parametrize("size", [*SIZES, 50_000])
 def test_nonzero_of_a_long_vector(size):
     flags = tensor(DType.BOOL, None)
-    check("onert", [flags], [ops.TensorNonZero()(flags)], np.random.default_rng(size).random(size) < 0.4)
+    check(
+        "onert",
+        [flags],
+        [ops.TensorNonZero()(flags)],
+        np.random.default_rng(size).random(size) < 0.4,
+    )
 
 
 AFTER_SELECTION = {
@@ -72,19 +81,35 @@ AFTER_SELECTION = {
 def test_what_follows_a_selection_runs_however_many_rows_it_finds(name, hits, runtime):
     x, flags = f32(5, 4), tensor(DType.BOOL, 5)
     rows = ops.TensorGatherND()(x, ops.TensorNonZero()(flags))
-    check(runtime, [x, flags], [AFTER_SELECTION[name](rows)], weights(5, 4).data * 3, np.arange(5) < hits)
+    check(
+        runtime,
+        [x, flags],
+        [AFTER_SELECTION[name](rows)],
+        weights(5, 4).data * 3,
+        np.arange(5) < hits,
+    )
 
 
 def test_a_slice_that_keeps_no_row_writes_none():
     # The row is so long that writing it past the empty result would crash onert.
     x = f32(None, 4_000_000)
-    check("onert", [x], [ops.TensorShape()(build.slice_axis(x, 0, 1))], np.ones((1, 4_000_000), np.float32))
+    check(
+        "onert",
+        [x],
+        [ops.TensorShape()(build.slice_axis(x, 0, 1))],
+        np.ones((1, 4_000_000), np.float32),
+    )
 
 
 @pytest.mark.parametrize("count", [0, 3])
 def test_a_range_may_be_empty(count):
     limit = tensor(DType.INT32)
-    check("onert", [limit], [ops.TensorRange()(build.ints(0), limit, build.ints(2))], np.array(count, np.int32))
+    check(
+        "onert",
+        [limit],
+        [ops.TensorRange()(build.ints(0), limit, build.ints(2))],
+        np.array(count, np.int32),
+    )
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

@@ -1,4 +1,6 @@
-"""Every form of every op, fitted to a target and run on its real runtime; together they cover its table."""
+"""Every form of every op, fitted to a target and run on its real runtime; together they cover its
+table.
+"""
 
 import re
 import tempfile
@@ -11,13 +13,20 @@ from support.graphs import assert_close, interpret
 
 import lowerpy
 from lowerpy.passes import targets
-from lowerpy.passes.targets.target import ANY, elements, label, row_name
+from lowerpy.passes.operands import elements, label, row_name
+from lowerpy.passes.target import ANY
 from lowerpy.tools import runtimes
 
-RUNTIMES = {"onert": ["onert"], "litert": ["litert", "litert-builtin"], "generic": ["litert-builtin"]}
+RUNTIMES = {
+    "onert": ["onert"],
+    "litert": ["litert", "litert-builtin"],
+    "generic": ["litert-builtin"],
+}
 DYNAMIC_CASES = [("f32", "resized"), ("f32", "computed"), ("i64", "computed")]
 CASES = {
-    "onert": [(kind, "fixed") for kind in forms.TYPES if "16" not in kind] + DYNAMIC_CASES + [("qi8", "computed")],
+    "onert": [(kind, "fixed") for kind in forms.TYPES if "16" not in kind]
+    + DYNAMIC_CASES
+    + [("qi8", "computed")],
     "litert": [(kind, "fixed") for kind in forms.TYPES] + DYNAMIC_CASES[1:2],
     "generic": [("f32", "fixed"), ("i32", "fixed")],
 }
@@ -29,7 +38,10 @@ NOT_FORMS = {"RandomUniform", "RandomNormal"}
 
 
 def applicable(target, kind, mode):
-    interface, lacking = targets.get(target).interface, NOT_ON_ONERT + NOT_DYNAMIC_ON_ONERT * (mode != "fixed")
+    interface, lacking = (
+        targets.get(target).interface,
+        NOT_ON_ONERT + NOT_DYNAMIC_ON_ONERT * (mode != "fixed"),
+    )
     for name in forms.names_for(kind):
         if target == "onert" and any(re.search(pattern, f"{kind} {name}") for pattern in lacking):
             continue
@@ -46,17 +58,23 @@ def check(target, names, kind, mode):
 
     def record(fitted, step):
         if step.name == "fit-target":
-            used.update((row_name(node.op), kind) for node in fitted.all_nodes() for kind in elements(node))
+            used.update(
+                (row_name(node.op), kind) for node in fitted.all_nodes() for kind in elements(node)
+            )
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / ("model.circle" if target == "onert" else "model.tflite")
         lowerpy.convert(model, path, target=target, optimize=False, strict=True, after_pass=record)
         answers = [
-            answer for name in RUNTIMES[target] for answer in runtimes.call(name, path, [(None, arrays)] * 2)
+            answer
+            for name in RUNTIMES[target]
+            for answer in runtimes.call(name, path, [(None, arrays)] * 2)
         ]
     tolerance = {"f16": 4e-3, "f32*qi8": 3e-2}.get(kind, 1e-4)
     for outputs, _ in answers:
-        for (_, got), want, y, owner in zip(outputs, expected, model.main.outputs, owners, strict=True):
+        for (_, got), want, y, owner in zip(
+            outputs, expected, model.main.outputs, owners, strict=True
+        ):
             # onert reports a scalar as a vector of one.
             got = got.reshape(()) if target == "onert" and not want.ndim else got
             steps = 0 if not y.quant else 2 if want.itemsize == 1 else 300
@@ -82,7 +100,9 @@ def entries_used(target, kind, mode):
         raise
 
 
-@pytest.mark.parametrize(("target", "kind", "mode"), [(name, *case) for name in CASES for case in CASES[name]])
+@pytest.mark.parametrize(
+    ("target", "kind", "mode"), [(name, *case) for name in CASES for case in CASES[name]]
+)
 def test_every_form_gives_the_right_values(target, kind, mode):
     assert entries_used(target, kind, mode)
 
@@ -90,7 +110,16 @@ def test_every_form_gives_the_right_values(target, kind, mode):
 @pytest.mark.parametrize("target", ["onert", "litert"])
 def test_every_entry_of_the_table_has_run(target):
     used = set().union(*(entries_used(target, *case) for case in CASES[target]))
-    rows = {name: kernels for name, kernels in targets.get(target).table.items() if name not in NOT_FORMS}
-    entries = {(name, kind) for name, kernels in rows.items() for kernel in kernels for kind in kernel.types}
+    rows = {
+        name: kernels
+        for name, kernels in targets.get(target).table.items()
+        if name not in NOT_FORMS
+    }
+    entries = {
+        (name, kind)
+        for name, kernels in rows.items()
+        for kernel in kernels
+        for kind in kernel.types
+    }
     unused = sorted(f"{name} {kind}" for name, kind in entries - used if kind != ANY)
     assert not unused, ", ".join(unused)

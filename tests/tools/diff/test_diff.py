@@ -59,8 +59,12 @@ def test_one_element_of_a_large_weight():
     changed = data.copy()
     changed[-1, -1] = 0.25
     x = named(f32(1, 1000), "x")
-    first, second = (model_of([x], [ops.FullyConnected()(x, constant(w, name="w"))]) for w in (data, changed))
-    expected = "weights: FullyConnected: operand 1 ('w'): 1 of 1,100,000 elements differ, by up to 0.25"
+    first, second = (
+        model_of([x], [ops.FullyConnected()(x, constant(w, name="w"))]) for w in (data, changed)
+    )
+    expected = (
+        "weights: FullyConnected: operand 1 ('w'): 1 of 1,100,000 elements differ, by up to 0.25"
+    )
     assert messages(first, second) == [expected]
     assert messages(first, second, tolerance=0.25) == []
     changed[0, 0] = 0
@@ -92,8 +96,10 @@ def test_a_custom_operators_options():
 def test_a_kernel_option_that_only_the_file_has():
     first, second = (lowerpy.load(MODELS / "cnn.tflite") for _ in range(2))
     node = next(node for node in second.main.nodes if isinstance(node.op, ops.FullyConnected))
-    node.origin.extra["options"]["asymmetric_quantize_inputs"] = True
-    assert messages(first, second) == [f"operators: {node}: asymmetric_quantize_inputs False -> True"]
+    node.stored.options["asymmetric_quantize_inputs"] = True
+    assert messages(first, second) == [
+        f"operators: {node}: asymmetric_quantize_inputs False -> True"
+    ]
 
 
 def test_interface():
@@ -110,7 +116,9 @@ def test_interface():
     assert changes("ac") == ["input 'b' is named 'c' in the second"]
     assert changes("ba") == ["the inputs are in another order"]
     assert changes("ab", (None,)) == ["input 'a': f32[2] -> f32[?]"]
-    assert changes("ab", signed="ba") == ["signature 'main': 'a', 'b' moved among the graph's inputs"]
+    assert changes("ab", signed="ba") == [
+        "signature 'main': 'a', 'b' moved among the graph's inputs"
+    ]
 
 
 @pytest.mark.parametrize("suffix", ["circle", "tflite"])
@@ -119,12 +127,17 @@ def test_a_model_is_the_same_as_its_conversion(name, suffix, tmp_path):
     options = {"target": "generic", "optimize": False} if name.endswith("tflite") else {}
     lowerpy.convert(MODELS / name, converted := tmp_path / f"model.{suffix}", **options)
     result = cli("diff", MODELS / name, converted)
-    assert (result.stdout, result.exit_code) == ("no differences in interface, operators or weights\n", 0)
+    assert (result.stdout, result.exit_code) == (
+        "no differences in interface, operators or weights\n",
+        0,
+    )
 
 
 def test_the_command_fails_on_a_difference_and_prints_names_as_text(tmp_path):
     lowerpy.save(awkward_model(), tmp_path / "custom.tflite")
     result = cli("diff", MODELS / "cnn.tflite", tmp_path / "custom.tflite")
     assert result.exit_code == 1 and "\\x1b[2J" in result.stdout and "\x1b[2J" not in result.stdout
-    listed = json.loads(cli("diff", MODELS / "cnn.tflite", MODELS / "cnn_int8.tflite", "--json").stdout)
+    listed = json.loads(
+        cli("diff", MODELS / "cnn.tflite", MODELS / "cnn_int8.tflite", "--json").stdout
+    )
     assert {found["kind"] for found in listed} == {"interface", "operators", "weights"}

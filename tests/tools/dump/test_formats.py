@@ -7,7 +7,15 @@ import networkx
 import numpy as np
 import pytest
 from support.graphs import f32, model_of
-from support.samples import AWKWARD, MODELS, awkward_model, cli, loop_model, residual_chain, write_unsupported_onnx
+from support.samples import (
+    AWKWARD,
+    MODELS,
+    awkward_model,
+    cli,
+    loop_model,
+    residual_chain,
+    write_unsupported_onnx,
+)
 
 import lowerpy
 from lowerpy.errors import printable
@@ -20,14 +28,21 @@ def with_infinity():
     return model_of([x], [x * x + [np.inf, np.nan]])
 
 
-SAMPLES = [awkward_model, loop_model, with_infinity, lambda: lowerpy.load(MODELS / "cnn_int8.tflite")]
+SAMPLES = [
+    awkward_model,
+    loop_model,
+    with_infinity,
+    lambda: lowerpy.load(MODELS / "cnn_int8.tflite"),
+]
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_networkx_reads_back_the_json(sample, tmp_path):
     lowerpy.dump(model := sample(), tmp_path / "graph.json")
     data = json.loads((tmp_path / "graph.json").read_text(), parse_constant=pytest.fail)
-    assert networkx.utils.graphs_equal(networkx.node_link_graph(data, edges="edges"), lowerpy.to_networkx(model))
+    assert networkx.utils.graphs_equal(
+        networkx.node_link_graph(data, edges="edges"), lowerpy.to_networkx(model)
+    )
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
@@ -54,10 +69,13 @@ def test_graphviz_draws_the_dot(sample, expected, tmp_path):
     if not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
     lowerpy.dump(sample(), tmp_path / "graph.dot")
-    drawn = subprocess.run(["dot", "-Tsvg", tmp_path / "graph.dot"], capture_output=True, check=True)
+    drawn = subprocess.run(
+        ["dot", "-Tsvg", tmp_path / "graph.dot"], capture_output=True, check=True
+    )
     assert not drawn.stderr
     assert any(
-        expected in (text.text or "") for text in ElementTree.fromstring(drawn.stdout).findall(".//{*}text")
+        expected in (text.text or "")
+        for text in ElementTree.fromstring(drawn.stdout).findall(".//{*}text")
     )
 
 
@@ -71,12 +89,16 @@ def test_no_format_holds_a_control_character(suffix, tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_every_format_takes_a_deep_model_and_a_refused_one(suffix, tmp_path):
     assert "sum499" in lowerpy.dump(residual_chain(500), tmp_path / f"deep.{suffix}")
-    assert "Frobnicate" in lowerpy.dump(write_unsupported_onnx(tmp_path / "odd.onnx"), tmp_path / f"odd.{suffix}")
+    assert "Frobnicate" in lowerpy.dump(
+        write_unsupported_onnx(tmp_path / "odd.onnx"), tmp_path / f"odd.{suffix}"
+    )
 
 
 def test_stages():
     stages = ("imported", "lowered", "final")
-    imported, lowered, final = (cli("dump", MODELS / "cnn.onnx", "--stage", stage).stdout for stage in stages)
+    imported, lowered, final = (
+        cli("dump", MODELS / "cnn.onnx", "--stage", stage).stdout for stage in stages
+    )
     assert "FeatureEncode" in imported and "FeatureEncode" not in lowered
     assert final.count("TensorTranspose") < lowered.count("TensorTranspose")
 
@@ -87,7 +109,9 @@ def test_dump_passes_writes_each_change_and_clears_an_earlier_run(tmp_path):
     cli("convert", MODELS / "cnn.onnx", tmp_path / "cnn.circle", "--dump-passes", tmp_path)
     steps = sorted(tmp_path.glob("*.ir.txt"))
     changed = [
-        step.name for step in lowerpy.convert(MODELS / "cnn.onnx", tmp_path / "cnn.circle").passes if step.changes
+        step.name
+        for step in lowerpy.convert(MODELS / "cnn.onnx", tmp_path / "cnn.circle").passes
+        if step.changes
     ]
     assert [step.name[3:-7] for step in steps] == ["imported", *changed]
     assert steps[-1].read_text() == lowerpy.dump(MODELS / "cnn.onnx", stage="final")
@@ -104,4 +128,6 @@ def test_errors_leave_no_file(tmp_path):
     ]:
         result = cli("dump", model, "-o", tmp_path / output)
         assert result.exit_code == 1 and message in result.stderr
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [(MODELS / "cnn.tflite").read_bytes()]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [
+        (MODELS / "cnn.tflite").read_bytes()
+    ]

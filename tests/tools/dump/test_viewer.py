@@ -13,7 +13,9 @@ import lowerpy
 
 @pytest.fixture(scope="module")
 def browser():
-    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    found = next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
     if not found:
         pytest.skip("no Chromium on the PATH")
     with sync_playwright() as playwright:
@@ -88,7 +90,9 @@ def test_three_thousand_nodes(opened):
     page.fill("#search", "tanh987")
     expect(page.locator(".node", has_text="tanh987")).to_be_in_viewport()
     assert page.locator(".node").count() < 50
-    assert len(page.locator(".wire").first.get_attribute("d")) < 10_000  # Though 2,000 edges pass by.
+    assert (
+        len(page.locator(".wire").first.get_attribute("d")) < 10_000
+    )  # Though 2,000 edges pass by.
     page.click("#fit")
     expect(page.locator(".far .band").first).to_be_in_viewport(ratio=1)
     assert page.locator("#scene *").count() < 20
@@ -97,8 +101,16 @@ def test_three_thousand_nodes(opened):
 def test_no_nodes_overlap_and_edges_run_downwards(opened):
     page = opened(MODELS / "attention.onnx")
     boxes = page.evaluate("shown.nodes.map(node => [node.x, node.y, node.width, node.height])")
-    for (x, y, width, height), (other_x, other_y, other_width, other_height) in itertools.combinations(boxes, 2):
-        assert abs(x - other_x) > (width + other_width) / 2 or abs(y - other_y) > (height + other_height) / 2
+    for (x, y, width, height), (
+        other_x,
+        other_y,
+        other_width,
+        other_height,
+    ) in itertools.combinations(boxes, 2):
+        assert (
+            abs(x - other_x) > (width + other_width) / 2
+            or abs(y - other_y) > (height + other_height) / 2
+        )
     for heights in page.evaluate("shown.wires.map(wire => wire.points.map(([x, y]) => y))"):
         assert heights == sorted(heights)
 

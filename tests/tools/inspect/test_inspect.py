@@ -2,7 +2,14 @@ import json
 
 import pytest
 from support.graphs import f32, model_of, weights
-from support.samples import MODELS, awkward_model, cli, named, residual_chain, write_unsupported_onnx
+from support.samples import (
+    MODELS,
+    awkward_model,
+    cli,
+    named,
+    residual_chain,
+    write_unsupported_onnx,
+)
 
 import lowerpy
 from lowerpy import ops
@@ -31,17 +38,30 @@ def test_dynamic_sizes_are_not_guessed():
     x = named(f32(1, None, 4), "x")
     model = model_of([x], [ops.MatMul()(x, weights(4, 5))])
     found = lowerpy.inspect(model)
-    assert (found.multiply_adds, found.uncounted_layers, found.inputs[0]["shape"]) == (0, 1, [1, "?", 4])
+    assert (found.multiply_adds, found.uncounted_layers, found.inputs[0]["shape"]) == (
+        0,
+        1,
+        [1, "?", 4],
+    )
     assert lowerpy.inspect(model, input_shapes={"x": (1, 3, 4)}).multiply_adds == 60
 
 
 def test_one_network_costs_the_same_in_every_format():
-    found = [lowerpy.inspect(MODELS / name) for name in ("cnn.tflite", "cnn_int8.tflite", "cnn.onnx")]
-    costs = [[(layer["multiply_adds"], layer["parameters"]) for layer in one.heaviest] for one in found]
+    found = [
+        lowerpy.inspect(MODELS / name) for name in ("cnn.tflite", "cnn_int8.tflite", "cnn.onnx")
+    ]
+    costs = [
+        [(layer["multiply_adds"], layer["parameters"]) for layer in one.heaviest] for one in found
+    ]
     assert costs[0] == costs[1] == costs[2] == sorted(costs[0], reverse=True)
     assert found[0].quantization == "none"
-    assert "int8 per-channel" in found[1].quantization and found[1].quantization.endswith("activations int8")
-    assert found[0].operators["CONV_2D"] + found[0].operators["DEPTHWISE_CONV_2D"] == found[2].operators["Conv"]
+    assert "int8 per-channel" in found[1].quantization and found[1].quantization.endswith(
+        "activations int8"
+    )
+    assert (
+        found[0].operators["CONV_2D"] + found[0].operators["DEPTHWISE_CONV_2D"]
+        == found[2].operators["Conv"]
+    )
 
 
 def test_a_model_that_the_importer_refuses(tmp_path):
@@ -57,7 +77,9 @@ def test_a_custom_operator_is_reported_and_names_stay_text(tmp_path):
     lowerpy.save(awkward_model(), tmp_path / "custom.tflite")
     output = cli("inspect", tmp_path / "custom.tflite", "--target", "litert").stdout
     assert "converts, but will not run" in output
-    assert "\\x1b[2J" in output and not any(text in output for text in ("\x1b[2J", "\x00", "\u202e"))
+    assert "\\x1b[2J" in output and not any(
+        text in output for text in ("\x1b[2J", "\x00", "\u202e")
+    )
 
 
 def test_the_model_given_is_not_changed():

@@ -36,7 +36,9 @@ def script(tmp_path):
 
 
 def statuses(*arguments, **options):
-    return [outcome.status for outcome in lowerpy.migrate(*arguments, **{"jobs": 1} | options).outcomes]
+    return [
+        outcome.status for outcome in lowerpy.migrate(*arguments, **{"jobs": 1} | options).outcomes
+    ]
 
 
 def written(folder):
@@ -51,9 +53,22 @@ def test_a_tree_with_a_bad_model(zoo, out, tmp_path):
     (zoo / "._a.tflite").write_bytes(bytes(100))
     (zoo / "linked.bin").symlink_to(MODELS / "cnn.tflite")
     (zoo / "deep é" / "loop").symlink_to(zoo)
-    result = cli("migrate", zoo, out, "--to", "tflite", "--verify", "-j2", "--report", tmp_path / "report.json")
+    result = cli(
+        "migrate",
+        zoo,
+        out,
+        "--to",
+        "tflite",
+        "--verify",
+        "-j2",
+        "--report",
+        tmp_path / "report.json",
+    )
     assert result.exit_code == 1 and "\x1b" not in result.output
-    assert result.stdout.endswith("3 converted, 0 up to date, 1 failed\n") and "a web page" in result.stderr
+    assert (
+        result.stdout.endswith("3 converted, 0 up to date, 1 failed\n")
+        and "a web page" in result.stderr
+    )
     assert written(out) == ["a.tflite", "deep é/b.tflite", "linked.tflite"]
     report = json.loads((tmp_path / "report.json").read_text())["models"]
     assert [model["verified"] for model in report] == [True, False, True, True]
@@ -64,7 +79,9 @@ def test_two_sources_for_one_destination(zoo, out):
     shutil.copy(MODELS / "cnn.tflite", zoo / "a.lite")
     done = lowerpy.migrate(zoo, out, jobs=1)
     assert [outcome.source for outcome in done.failed] == ["a.lite", "a.tflite"]
-    assert "would both become a.circle" in done.failed[0].error and written(out) == ["deep é/b.circle"]
+    assert "would both become a.circle" in done.failed[0].error and written(out) == [
+        "deep é/b.circle"
+    ]
     assert statuses(zoo, out, keep_suffix=True) == ["converted"] * 3
 
 
@@ -102,7 +119,10 @@ def test_external_data_and_the_script_count_as_sources(tmp_path, out, script):
     )
     (tmp_path / "helper.py").write_text("")
     rules = script("import helper")
-    assert statuses(zoo, out, script=rules) + statuses(zoo, out, script=rules) == ["converted", "up to date"]
+    assert statuses(zoo, out, script=rules) + statuses(zoo, out, script=rules) == [
+        "converted",
+        "up to date",
+    ]
     for path in (zoo / "a.data", rules, tmp_path / "helper.py"):
         path.write_bytes(path.read_bytes() + b"\n")
         assert statuses(zoo, out, script=rules) == ["converted"], path
@@ -118,13 +138,17 @@ def test_external_data_and_the_script_count_as_sources(tmp_path, out, script):
 )
 def test_a_model_that_brings_down_its_worker_fails_alone(zoo, out, script, fault, message):
     shutil.copy(MODELS / "cnn.tflite", zoo / "c.tflite")
-    rules = script(f"import os, sys\ndef options(path):\n    if path.stem == 'a':\n        {fault}\n")
+    rules = script(
+        f"import os, sys\ndef options(path):\n    if path.stem == 'a':\n        {fault}\n"
+    )
     (failed,) = lowerpy.migrate(zoo, out, script=rules, jobs=1).failed
     assert message in failed.error and written(out) == ["c.circle", "deep é/b.circle"]
 
 
 def test_a_model_that_hangs(zoo, out, script):
-    done = lowerpy.migrate(zoo, out, script=script("import time; time.sleep(600)"), timeout=0.2, jobs=2)
+    done = lowerpy.migrate(
+        zoo, out, script=script("import time; time.sleep(600)"), timeout=0.2, jobs=2
+    )
     assert [outcome.error for outcome in done.failed] == ["it took longer than 0.2 s"] * 2
     assert written(out) == []
 
@@ -132,13 +156,20 @@ def test_a_model_that_hangs(zoo, out, script):
 def test_verification_catches_a_wrong_rule_and_keeps_the_earlier_result(zoo, out, script):
     lowerpy.migrate(zoo, out, jobs=1)
     before = (out / "a.circle").read_bytes()
-    rules = script("from lowerpy import ops, rule\nwrong = rule(ops.TensorSoftmax)(lambda op, x: ops.Tanh()(x))")
+    rules = script(
+        "from lowerpy import ops, rule\nwrong = rule(ops.TensorSoftmax)(lambda op, x: "
+        "ops.Tanh()(x))"
+    )
     (failed,) = lowerpy.migrate(zoo, out, script=rules, verify=True, jobs=1).failed
-    assert failed.error.startswith("verification failed") and (out / "a.circle").read_bytes() == before
+    assert (
+        failed.error.startswith("verification failed") and (out / "a.circle").read_bytes() == before
+    )
 
 
 def test_a_script_that_changes_the_interface_is_verified(zoo, out, script):
-    rules = script("from lowerpy import edit\ndef transform(m): edit.cut(m, outputs=m.main.nodes[0].outputs)")
+    rules = script(
+        "from lowerpy import edit\ndef transform(m): edit.cut(m, outputs=m.main.nodes[0].outputs)"
+    )
     done = lowerpy.migrate(zoo, out, script=rules, verify=True, jobs=1)
     assert [(outcome.error, outcome.operators, outcome.verified) for outcome in done.outcomes] == [
         ("", 1, True)
@@ -157,12 +188,18 @@ def test_a_source_that_only_the_script_explains_is_verified_with_a_note(tmp_path
 def test_an_interruption_leaves_no_partial_file_and_no_worker(zoo, out, script, interruption):
     rules = script(
         "import os, time\nfrom lowerpy.exporters import flatbuffer\nwrite = flatbuffer.write\n"
-        "def stall(*arguments):\n    write(*arguments); print(os.getpid(), flush=True); time.sleep(600)\n"
+        "def stall(*arguments):\n    write(*arguments); print(os.getpid(), flush=True); "
+        "time.sleep(600)\n"
         "def options(path):\n    flatbuffer.write = stall if path.stem == 'b' else write\n"
     )
-    (zoo / "a.tflite").write_bytes((MODELS / "cnn.tflite").read_bytes() + bytes(10**5))  # The largest goes first.
+    (zoo / "a.tflite").write_bytes(
+        (MODELS / "cnn.tflite").read_bytes() + bytes(10**5)
+    )  # The largest goes first.
     # A shell without job control has what it starts in the background ignore Ctrl-C.
-    start = "import signal, lowerpy.cli as cli; signal.signal(2, signal.default_int_handler); cli.main()"
+    start = (
+        "import signal, lowerpy.cli as cli; signal.signal(2, signal.default_int_handler); "
+        "cli.main()"
+    )
     command = [sys.executable, "-c", start, "migrate", zoo, out, "-j1", "--script", rules]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         worker = int(process.stderr.readline())
@@ -192,7 +229,9 @@ def test_on_a_dask_cluster(zoo, out, script):
     from distributed import Client
 
     (zoo / "fatal.tflite").symlink_to(MODELS / "cnn.tflite")
-    rules = script("import os\ndef options(path):\n    if path.stem == 'fatal': os.kill(os.getpid(), 9)")
+    rules = script(
+        "import os\ndef options(path):\n    if path.stem == 'fatal': os.kill(os.getpid(), 9)"
+    )
     with Client(n_workers=1, threads_per_worker=2, dashboard_address=None) as client:
         options = {"script": rules, "executor": client.get_executor()}
         assert statuses(zoo, out, **options) == ["converted", "converted", "failed"]

@@ -7,20 +7,10 @@ from typing import Any
 import numpy as np
 
 from lowerpy.errors import Unsupported
-from lowerpy.importers.onnx.common import (
-    as_scalar,
-    equal,
-    filled,
-    flattened,
-    greater,
-    in_float32,
-    known,
-    less,
-    places,
-)
-from lowerpy.importers.onnx.handlers.arithmetic import expm1, log1p_of_small
+from lowerpy.importers.onnx.operands import known
 from lowerpy.importers.onnx.registry import MICROSOFT, choice, handles
 from lowerpy.ir import DType, Value, build, constant, dims, ops
+from lowerpy.ir.build import as_scalar, equal, filled, flattened, greater, less, places
 from lowerpy.ir.op import normalize_axis
 
 _CLAMPS = {clamp.bounds: clamp() for clamp in (ops.ReLU, ops.ReLU6, ops.ReLUN1To1, ops.ReLU0To1)}
@@ -29,10 +19,19 @@ _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 @handles("Clip")
 def clip(
-    x: Value, low: Value | None = None, high: Value | None = None, *, min: float = -np.inf, max: float = np.inf
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    min: float = -np.inf,
+    max: float = np.inf,
 ) -> Value:
     bounds = [
-        as_scalar(x_bound) if x_bound else constant(bound, x.dtype) if abs(bound) < _FLOAT_MAX else None
+        as_scalar(x_bound)
+        if x_bound
+        else constant(bound, x.dtype)
+        if abs(bound) < _FLOAT_MAX
+        else None
         for x_bound, bound in ((low, min), (high, max))
     ]
     low, high = bounds
@@ -61,13 +60,19 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
 
 
 @handles("Selu")
-def selu(x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
+def selu(
+    x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Value:
     return elu(x, alpha=alpha) * gamma
 
 
 @handles("Celu")
 def celu(x: Value, *, alpha: float = 1.0) -> Value:
-    return ops.ELU()(x) if alpha == 1 else ops.ReLU()(x) + build.minimum(expm1(x / alpha) * alpha, 0)
+    return (
+        ops.ELU()(x)
+        if alpha == 1
+        else ops.ReLU()(x) + build.minimum(ops.EltwiseExpm1()(x / alpha) * alpha, 0)
+    )
 
 
 @handles("ThresholdedRelu")
@@ -87,26 +92,9 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return ops.ReLU0To1()(x * alpha + beta)
 
 
-@handles("Softplus")
-@in_float32
-def softplus(x: Value) -> Value:
-    """log(1 + exp(x)), in a form that does not overflow."""
-    return ops.ReLU()(x) + log1p_of_small(ops.EltwiseExp()(-ops.EltwiseAbs()(x)))
-
-
-@handles("Softsign")
-def softsign(x: Value) -> Value:
-    return x / (ops.EltwiseAbs()(x) + 1)
-
-
-@handles("Mish")
-def mish(x: Value) -> Value:
-    return x * ops.Tanh()(softplus(x))
-
-
 @handles("Swish")
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
-    return x * ops.Sigmoid()(x if alpha == 1 else x * alpha)
+    return ops.Swish(alpha)(x)
 
 
 @handles("QuickGelu", domain=MICROSOFT)
@@ -118,7 +106,9 @@ def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
 @handles("Gelu", "BiasGelu", domain=MICROSOFT)
 @handles("FastGelu", domain=MICROSOFT, approximate="tanh")
 def gelu(x: Value, bias: Value | None = None, *, approximate: str = "none") -> Value:
-    return ops.GELU(choice({"none": False, "tanh": True}, approximate, "approximation"))(x + bias if bias else x)
+    return ops.GELU(choice({"none": False, "tanh": True}, approximate, "approximation"))(
+        x + bias if bias else x
+    )
 
 
 def _affine(x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
@@ -141,18 +131,23 @@ _NAMED: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
     "selu": (selu, ("alpha", "gamma")),
     "sigmoid": (ops.Sigmoid(), ()),
-    "softplus": (softplus, ()),
-    "softsign": (softsign, ()),
+    "softplus": (ops.Softplus(), ()),
+    "softsign": (ops.Softsign(), ()),
     "tanh": (ops.Tanh(), ()),
     "thresholdedrelu": (thresholded_relu, ("alpha",)),
 }
 
 
 def named(name: str, *sources: Any) -> Callable[[Value], Value]:
-    """The activation of this name. It takes each parameter that it has from one of the iterators `sources`."""
+    """The activation of this name.
+
+    It takes each parameter that it has from one of the iterators `sources`.
+    """
     function, parameters = choice(_NAMED, name.lower(), "activation")
     found = ((parameter, next(source, None)) for parameter, source in zip(parameters, sources))
-    return partial(function, **{parameter: value for parameter, value in found if value is not None})
+    return partial(
+        function, **{parameter: value for parameter, value in found if value is not None}
+    )
 
 
 def _hardmax(axis: int) -> Callable[[Value], Value]:
@@ -167,7 +162,11 @@ def _hardmax(axis: int) -> Callable[[Value], Value]:
 @handles("LogSoftmax", along=ops.TensorLogSoftmax)
 @handles("Hardmax", along=_hardmax)
 def softmax(
-    x: Value, *, along: Callable[[int], Callable[[Value], Value]], opset: int, axis: int | None = None
+    x: Value,
+    *,
+    along: Callable[[int], Callable[[Value], Value]],
+    opset: int,
+    axis: int | None = None,
 ) -> Value:
     """Before opset 13, all axes from `axis` on count as one."""
     axis = normalize_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
@@ -186,6 +185,10 @@ def dropout(
     ratio: float = 0.5,
     seed: int = 0,
 ) -> list[Value]:
-    if training and known(training, "training mode").any() and (not share or known(share, "ratio").any()):
+    if (
+        training
+        and known(training, "training mode").any()
+        and (not share or known(share, "ratio").any())
+    ):
         raise Unsupported("it is in training mode; export the model for inference")
     return [x, filled(x.shape, True, DType.BOOL, x)] if outputs > 1 else [x]

@@ -3,24 +3,34 @@
 import numpy as np
 
 from lowerpy.errors import Unsupported
-from lowerpy.importers.onnx.common import as_index, at_least, equal, in_float32, known, less, unequal
+from lowerpy.importers.onnx.operands import in_float32, known
 from lowerpy.importers.onnx.registry import choice, handles
 from lowerpy.importers.onnx.tensors import element_type
-from lowerpy.ir import Node, Op, Value, build, constant, ops
+from lowerpy.ir import Op, Value, build, constant, ops
+from lowerpy.ir.build import as_index, at_least, equal, less, unequal
 
 _abs, _exp, _log, _sqrt = ops.EltwiseAbs(), ops.EltwiseExp(), ops.EltwiseLog(), ops.EltwiseSqrt()
 _xor, _shift_right = ops.EltwiseBitXor(), ops.EltwiseRightShift()
 
 _SAME_MEANING: dict[str, Op] = {
     "Abs": _abs,
+    "Acos": ops.EltwiseAcos(),
+    "Acosh": ops.EltwiseAcosh(),
     "Add": ops.EltwiseAdd(),
     "And": ops.EltwiseAnd(),
+    "Asin": ops.EltwiseAsin(),
+    "Asinh": ops.EltwiseAsinh(),
+    "Atan": ops.EltwiseAtan(),
+    "Atanh": ops.EltwiseAtanh(),
     "BitwiseXor": _xor,
     "Ceil": ops.EltwiseCeil(),
     "Cos": ops.EltwiseCos(),
+    "Cosh": ops.EltwiseCosh(),
     "Div": ops.EltwiseDiv(),
+    "Equal": ops.EltwiseEqual(),
     "Erf": ops.EltwiseErf(),
     "Exp": _exp,
+    "Expm1": ops.EltwiseExpm1(),
     "Floor": ops.EltwiseFloor(),
     "Greater": ops.EltwiseGreater(),
     "GreaterOrEqual": ops.EltwiseGreaterEqual(),
@@ -28,6 +38,8 @@ _SAME_MEANING: dict[str, Op] = {
     "Less": ops.EltwiseLess(),
     "LessOrEqual": ops.EltwiseLessEqual(),
     "Log": _log,
+    "Log1p": ops.EltwiseLog1p(),
+    "Mish": ops.Mish(),
     "Mul": ops.EltwiseMul(),
     "Neg": ops.EltwiseNeg(),
     "Not": ops.EltwiseNot(),
@@ -37,8 +49,12 @@ _SAME_MEANING: dict[str, Op] = {
     "Sigmoid": ops.Sigmoid(),
     "Sign": ops.EltwiseSign(),
     "Sin": ops.EltwiseSin(),
+    "Sinh": ops.EltwiseSinh(),
+    "Softplus": ops.Softplus(),
+    "Softsign": ops.Softsign(),
     "Sqrt": _sqrt,
     "Sub": ops.EltwiseSub(),
+    "Tan": ops.EltwiseTan(),
     "Tanh": ops.Tanh(),
     "Where": ops.EltwiseSelect(),
     "Xor": ops.EltwiseNotEqual(),
@@ -51,26 +67,6 @@ def _apply(*inputs: Value, op: Op) -> Value:
 
 for _name, _op in _SAME_MEANING.items():
     handles(_name, op=_op)(_apply)
-
-
-@handles("Equal")
-def equal_to(a: Value, b: Value) -> Value:
-    """`Attention` finds its fully masked rows as max(sum of masks) == -inf.
-
-    Without XNNPACK, LiteRT's ADD makes -inf finite, so the masks themselves are tested as well.
-    """
-    result = ops.EltwiseEqual()(a, b)
-    match a.node:
-        case Node(ops.Reduce(ops.ReduceFunc.MAX) as row_max, (total,)) if build.scalar(b) == -np.inf:
-            if len(masks := _summands(total)) > 1:
-                return ops.EltwiseOr()(result, ops.EltwiseEqual()(row_max(ops.Elementwise("min")(*masks)), b))
-    return result
-
-
-def _summands(x: Value, depth: int = 4) -> list[Value]:
-    if x.node and depth and x.op == ops.EltwiseAdd():
-        return [term for part in x.node.inputs for term in _summands(part, depth - 1)]
-    return [x]
 
 
 @handles("Sum", op=ops.Elementwise("add"))
@@ -140,78 +136,6 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
     return equal(x, np.inf if detect_positive else -np.inf if detect_negative else np.nan)
 
 
-@handles("Expm1")
-@in_float32
-def expm1(x: Value) -> Value:
-    """This product equals exp(x) - 1, and does not cancel near 0."""
-    return ops.Tanh()(x * 0.5) * (_exp(x) + 1)
-
-
-def log1p_of_small(x: Value) -> Value:
-    """log(1 + x) for x from -0.5 to 1, less the error of rounding the sum."""
-    rounded = x + 1
-    return _log(rounded) - (rounded - 1 - x) / rounded
-
-
-@handles("Log1p")
-@in_float32
-def log1p(x: Value) -> Value:
-    # Without AVX-512, XNNPACK's logarithm of infinity or NaN is a finite number.
-    large = build.select(less(x, np.inf), _log(x + 1), x)
-    return build.select(less(_abs(x), 0.5), log1p_of_small(x), large)
-
-
-@handles("Tan")
-@in_float32
-def tan(x: Value) -> Value:
-    return ops.EltwiseSin()(x) / ops.EltwiseCos()(x)
-
-
-@handles("Atan")
-def atan(x: Value) -> Value:
-    return ops.EltwiseAtan2()(x, constant(1, x.dtype))
-
-
-@handles("Asin", order=1)
-@handles("Acos", order=-1)
-@in_float32
-def arc(x: Value, *, order: int) -> Value:
-    return ops.EltwiseAtan2()(*(x, _sqrt((1 - x) * (1 + x)))[::order])
-
-
-@handles("Cosh")
-@in_float32
-def cosh(x: Value) -> Value:
-    return (_exp(x) + _exp(-x)) * 0.5
-
-
-@handles("Sinh")
-@in_float32
-def sinh(x: Value) -> Value:
-    return ops.Tanh()(x) * cosh(x)
-
-
-@handles("Asinh")
-@in_float32
-def asinh(x: Value) -> Value:
-    size = _abs(x)
-    # Past this size the ratio is 1 to the last bit, and the square would soon overflow.
-    capped = build.minimum(size, 1e9)
-    return ops.EltwiseSign()(x) * log1p(size + size * (capped / (_sqrt(capped * capped + 1) + 1)))
-
-
-@handles("Acosh")
-@in_float32
-def acosh(x: Value) -> Value:
-    return _log(x + _sqrt(x - 1) * _sqrt(x + 1))
-
-
-@handles("Atanh")
-@in_float32
-def atanh(x: Value) -> Value:
-    return (log1p(x) - log1p(-x)) * 0.5
-
-
 @handles("BitwiseNot")
 def bitwise_not(x: Value) -> Value:
     return _xor(x, constant(~np.zeros((), x.dtype.numpy)))
@@ -219,7 +143,10 @@ def bitwise_not(x: Value) -> Value:
 
 @handles("BitwiseAnd")
 def bitwise_and(a: Value, b: Value) -> Value:
-    """The targets have only xor, and (a + b) // 2 == (a & b) + (a ^ b) // 2. Halving first cannot overflow."""
+    """The targets have only xor, and (a + b) // 2 == (a & b) + (a ^ b) // 2.
+
+    Halving first cannot overflow.
+    """
     half_a, half_b, half_xor = (_shift_right(x, constant(1, a.dtype)) for x in (a, b, _xor(a, b)))
     return half_a + half_b + (a - half_a * 2) * (b - half_b * 2) - half_xor
 
@@ -235,7 +162,9 @@ def bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
     bits = x.dtype.bits
     valid = ops.EltwiseAnd()(at_least(amount, 0), less(amount, bits))
     if choice({"LEFT": True, "RIGHT": False}, direction, "direction"):
-        powers = constant(np.array([1 << bit for bit in range(bits)] + [0], np.uint64).astype(x.dtype.numpy))
+        powers = constant(
+            np.array([1 << bit for bit in range(bits)] + [0], np.uint64).astype(x.dtype.numpy)
+        )
         return x * ops.TensorGather()(powers, as_index(build.select(valid, amount, bits)))
     shifted = _shift_right(x, build.select(valid, amount, bits - 1))
     return build.select(valid, shifted, 0) if x.dtype.numpy.kind == "u" else shifted

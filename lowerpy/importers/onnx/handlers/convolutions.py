@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from lowerpy.errors import Unsupported
-from lowerpy.importers.onnx.common import limited
 from lowerpy.importers.onnx.handlers import activations
 from lowerpy.importers.onnx.handlers.slicing import padded
 from lowerpy.importers.onnx.handlers.windows import Geometry, Sliding, sliding
+from lowerpy.importers.onnx.operands import limited
 from lowerpy.importers.onnx.registry import MICROSOFT, Floats, Ints, choice, handles
 from lowerpy.ir import Value, build, dims, ops
 from lowerpy.ir.op import require
@@ -15,7 +15,9 @@ from lowerpy.ir.op import require
 _encode, _decode = ops.FeatureEncode(), ops.FeatureDecode()
 
 
-def in_two_or_three(x: Value, w: Value, slide: Sliding, apply: Callable[[Value, Value, Sliding], Value]) -> Value:
+def in_two_or_three(
+    x: Value, w: Value, slide: Sliding, apply: Callable[[Value, Value, Sliding], Value]
+) -> Value:
     """`apply` to channels-last x at two or three spatial axes: a single axis becomes the width."""
     if x.rank > 5:
         raise Unsupported(f"{x.rank - 2} spatial axes are more than the three that are supported")
@@ -23,12 +25,17 @@ def in_two_or_three(x: Value, w: Value, slide: Sliding, apply: Callable[[Value, 
         return _decode(apply(_encode(x), w, slide))
     padding = slide.padding if isinstance(slide.padding, str) else ((0, 0), *slide.padding)
     planar = Sliding((1, *slide.stride), (1, *slide.dilation), padding)
-    return build.squeeze(in_two_or_three(build.unsqueeze(x, [2]), build.unsqueeze(w, [2]), planar, apply), [2])
+    return build.squeeze(
+        in_two_or_three(build.unsqueeze(x, [2]), build.unsqueeze(w, [2]), planar, apply), [2]
+    )
 
 
 def _convolve(x: Value, w: Value, bias: Value | None, slide: Sliding, groups: int) -> Value:
     channels = w.shape[1] * groups
-    require(groups > 0 and dims.may_equal(x.shape[1], channels), f"{x.type} does not fit {groups} x {w.type}")
+    require(
+        groups > 0 and dims.may_equal(x.shape[1], channels),
+        f"{x.type} does not fit {groups} x {w.type}",
+    )
 
     def apply(x: Value, w: Value, slide: Sliding) -> Value:
         if groups > 1:
@@ -37,7 +44,9 @@ def _convolve(x: Value, w: Value, bias: Value | None, slide: Sliding, groups: in
         if x.rank == 4 and groups > 1 and w.shape[1] == 1:
             return ops.DepthwiseConv2D(**slide._asdict())(x, ops.DepthwiseFilterEncode()(w), bias)
         if x.rank == 4 or groups == 1:
-            return (ops.Conv2D if x.rank == 4 else ops.Conv3D)(**slide._asdict())(x, ops.FilterEncode()(w), bias)
+            return (ops.Conv2D if x.rank == 4 else ops.Conv3D)(**slide._asdict())(
+                x, ops.FilterEncode()(w), bias
+            )
         return _grouped_in_depth(x, w, bias, slide, groups)
 
     return in_two_or_three(x, w, slide, apply)
@@ -94,13 +103,19 @@ def _spread(x: Value, axis: int, stride: int) -> Value:
     """`x` with stride - 1 zeros after each element along `axis`."""
     if stride == 1:
         return x
-    rows = build.reshape(x, [dims.product(x.shape[: axis + 1]), 1, dims.product(x.shape[axis + 1 :])])
+    rows = build.reshape(
+        x, [dims.product(x.shape[: axis + 1]), 1, dims.product(x.shape[axis + 1 :])]
+    )
     shape = [size * stride if a == axis else size for a, size in enumerate(x.shape)]
     return build.reshape(build.pad(rows, [(0, 0), (0, stride - 1), (0, 0)]), shape, x)
 
 
-def _transposed_in_groups(x: Value, w: Value, bias: Value | None, slide: Sliding, groups: int) -> Value:
-    """No target groups a transposed convolution, so spread the input and convolve with the mirrored filter."""
+def _transposed_in_groups(
+    x: Value, w: Value, bias: Value | None, slide: Sliding, groups: int
+) -> Value:
+    """No target groups a transposed convolution, so spread the input and convolve with the mirrored
+    filter.
+    """
     inputs, outputs, *window = w.static_shape
     require(inputs % groups == 0, f"{inputs} channels do not divide into {groups} groups")
     pairs = [(0, 0), (0, 0)]
@@ -113,7 +128,11 @@ def _transposed_in_groups(x: Value, w: Value, bias: Value | None, slide: Sliding
     mirrored = ops.TensorReverse((3,))(build.transpose(by_group, (0, 2, 1, 3)))
     plain = Sliding((1,) * len(window), slide.dilation, "valid")
     return _convolve(
-        x, build.reshape(mirrored, [groups * outputs, inputs // groups, *window]), bias, plain, groups
+        x,
+        build.reshape(mirrored, [groups * outputs, inputs // groups, *window]),
+        bias,
+        plain,
+        groups,
     )
 
 
@@ -130,14 +149,23 @@ def transposed_convolution(
     output_shape: Ints = (),
     **geometry: Geometry,
 ) -> Value:
-    require(x.dtype is w.dtype and group > 0, "its input and filter differ in type, or it has no group")
+    require(
+        x.dtype is w.dtype and group > 0, "its input and filter differ in type, or it has no group"
+    )
     sizes, window = x.shape[2:], w.static_shape[2:]
     slide = sliding(sizes, window, **geometry)
     same = choice(
-        {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True}, auto_pad, "padding"
+        {"NOTSET": False, "": False, "VALID": False, "SAME_UPPER": True, "SAME_LOWER": True},
+        auto_pad,
+        "padding",
     )
     pads = []
-    sides = zip(slide.pads(sizes, window), slide.extents(window), output_padding or (0,) * len(sizes), strict=True)
+    sides = zip(
+        slide.pads(sizes, window),
+        slide.extents(window),
+        output_padding or (0,) * len(sizes),
+        strict=True,
+    )
     for axis, ((before, after), extent, extra) in enumerate(sides):
         stride = slide.stride[axis]
         if output_shape or same:
@@ -154,6 +182,8 @@ def transposed_convolution(
 
     def apply(x: Value, w: Value, slide: Sliding) -> Value:
         op = ops.TransposedConv2D if x.rank == 4 else ops.TransposedConv3D
-        return op(**slide._asdict())(x, build.transpose(w, (1, 2, 3, 0) if x.rank == 4 else (2, 3, 4, 1, 0)), bias)
+        return op(**slide._asdict())(
+            x, build.transpose(w, (1, 2, 3, 0) if x.rank == 4 else (2, 3, 4, 1, 0)), bias
+        )
 
     return in_two_or_three(x, w, slide, apply)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from lowerpy.importers.onnx.common import (
-    INDEX,
+from lowerpy.importers.onnx.operands import INDEX, offsets
+from lowerpy.importers.onnx.registry import handles
+from lowerpy.ir import DType, Value, build, dims, ops
+from lowerpy.ir.build import (
     as_index,
     as_scalar,
     entry,
@@ -11,14 +13,11 @@ from lowerpy.importers.onnx.common import (
     iota,
     length,
     less,
-    offsets,
     places,
     shaped,
     unequal,
 )
-from lowerpy.importers.onnx.registry import handles
-from lowerpy.ir import DType, Value, build, dims, ops
-from lowerpy.ir.op import normalize_axis, require
+from lowerpy.ir.op import FIRST, normalize_axis, require
 
 _COUNTING = (ops.TensorArgReduce, ops.TensorNonZero, ops.TensorTopK)
 
@@ -30,7 +29,10 @@ def _never_negative(x: Value) -> bool:
             return x.is_known and not (x.data < 0).any()
         if isinstance(x.op, _COUNTING):
             return x is x.node.outputs[-1]
-        if not (x.node.op.moves == ops.FIRST or (isinstance(x.op, ops.Cast) and x.node.inputs[0].dtype is INDEX)):
+        if not (
+            x.node.op.moves == FIRST
+            or (isinstance(x.op, ops.Cast) and x.node.inputs[0].dtype is INDEX)
+        ):
             break
         x = x.node.inputs[0]
     return False
@@ -42,7 +44,8 @@ def from_start(indices: Value, size: Value, checked: bool = True) -> Value:
     if indices.is_known and size.is_known and checked:
         count, numbers = int(size.data), indices.data.astype(np.int64)
         require(
-            ((-count <= numbers) & (numbers < count)).all(), f"an index is out of range for the length {count}"
+            ((-count <= numbers) & (numbers < count)).all(),
+            f"an index is out of range for the length {count}",
         )
         return build.ints(numbers + count * (numbers < 0))
     if _never_negative(indices):
@@ -58,7 +61,9 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 def element_offsets(x: Value, indices: Value, axis: int) -> Value:
-    """Where in the flattened `x` each index along `axis` points, given its own place on the other axes."""
+    """Where in the flattened `x` each index along `axis` points, given its own place on the other
+    axes.
+    """
     require(x.rank == indices.rank, "its data and indices differ in rank")
     axis = normalize_axis(axis, x.rank)
     others = offsets([build.ints(0) if a == axis else places(indices, a) for a in range(x.rank)], x)
@@ -73,14 +78,27 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 def row_offsets(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
-    """`x` with the axes that tuples of `indices` address merged into one, and the tuples as indices of it."""
+    """`x` with the axes that tuples of `indices` address merged into one, and the tuples as indices
+    of it.
+    """
     depth = build.static_size(indices, -1)
-    require(0 <= batch_dims < indices.rank and 0 < batch_dims + depth <= x.rank, "its indices do not fit its data")
+    require(
+        0 <= batch_dims < indices.rank and 0 < batch_dims + depth <= x.rank,
+        "its indices do not fit its data",
+    )
     require(all(map(dims.may_equal, x.shape[:batch_dims], indices.shape)), "its batch axes differ")
-    columns = (build.squeeze(build.slice_axis(indices, -1, at, at + 1), [-1]) for at in range(depth))
-    coordinates = [iota(length(indices, axis), indices.rank - 2 - axis) for axis in range(batch_dims)]
-    coordinates += [from_start(column, length(x, axis)) for axis, column in enumerate(columns, batch_dims)]
-    return flattened(x, *range(batch_dims + depth, x.rank)), shaped(offsets(coordinates, x), indices.shape[:-1])
+    columns = (
+        build.squeeze(build.slice_axis(indices, -1, at, at + 1), [-1]) for at in range(depth)
+    )
+    coordinates = [
+        iota(length(indices, axis), indices.rank - 2 - axis) for axis in range(batch_dims)
+    ]
+    coordinates += [
+        from_start(column, length(x, axis)) for axis, column in enumerate(columns, batch_dims)
+    ]
+    return flattened(x, *range(batch_dims + depth, x.rank)), shaped(
+        offsets(coordinates, x), indices.shape[:-1]
+    )
 
 
 @handles("GatherND")
@@ -108,5 +126,9 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
 @handles("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     count = as_scalar(as_index(depth))
-    hot = from_start(indices if indices.dtype.is_integer else build.cast(indices, INDEX), count, checked=False)
-    return ops.TensorOneHot(normalize_axis(axis, indices.rank + 1))(hot, count, entry(values, 1), entry(values, 0))
+    hot = from_start(
+        indices if indices.dtype.is_integer else build.cast(indices, INDEX), count, checked=False
+    )
+    return ops.TensorOneHot(normalize_axis(axis, indices.rank + 1))(
+        hot, count, entry(values, 1), entry(values, 0)
+    )

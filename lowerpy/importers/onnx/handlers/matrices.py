@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from lowerpy.errors import Unsupported
-from lowerpy.importers.onnx.common import equal, flattened, in_float32, places, total
 from lowerpy.importers.onnx.handlers import activations
+from lowerpy.importers.onnx.operands import in_float32
 from lowerpy.importers.onnx.registry import MICROSOFT, handles
 from lowerpy.ir import Value, build, dims, ops
+from lowerpy.ir.build import equal, flattened, places, total
 from lowerpy.ir.op import require
 
 # Expanding by minors takes 2 ** n products.
@@ -58,7 +59,9 @@ def fused_gemm(
     **attributes: Annotated[Any, gemm],
 ) -> Value:
     second = activation_beta if activation_gamma is None else activation_gamma
-    return activations.named(activation, iter([activation_alpha]), iter([second]))(gemm(a, b, c, **attributes))
+    return activations.named(activation, iter([activation_alpha]), iter([second]))(
+        gemm(a, b, c, **attributes)
+    )
 
 
 @handles("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
@@ -72,8 +75,13 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Value:
-    a, b = (build.move_axis(x, 0, -2) if moved else x for x, moved in ((a, transBatchA), (b, transBatchB)))
-    return with_vectors(ops.Gemm(alpha, 0, bool(transA) and a.rank > 1, bool(transB) and b.rank > 1), a, b)
+    a, b = (
+        build.move_axis(x, 0, -2) if moved else x
+        for x, moved in ((a, transBatchA), (b, transBatchB))
+    )
+    return with_vectors(
+        ops.Gemm(alpha, 0, bool(transA) and a.rank > 1, bool(transB) and b.rank > 1), a, b
+    )
 
 
 # An operand of Einsum, with a label for each axis. The axes of "..." are numbered from their end.
@@ -81,7 +89,9 @@ Labelled = tuple[Value, list[str]]
 
 
 def _labels(term: str, rank: int) -> list[str]:
-    require(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term), f"{term!r} is not a term of an equation")
+    require(
+        re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", term), f"{term!r} is not a term of an equation"
+    )
     before, dots, after = term.partition("...")
     unnamed = rank - len(before + after)
     require(unnamed >= 0 if dots else unnamed == 0, f"the term {term!r} does not fit rank {rank}")
@@ -104,7 +114,10 @@ def _arranged(x: Value, labels: list[str], wanted: Sequence[str]) -> Value:
 
 
 def _contract(left: Labelled, right: Labelled, needed: Sequence[str]) -> Labelled:
-    (a, of_a), (b, of_b) = _summed(*left, [*needed, *right[1]]), _summed(*right, [*needed, *left[1]])
+    (a, of_a), (b, of_b) = (
+        _summed(*left, [*needed, *right[1]]),
+        _summed(*right, [*needed, *left[1]]),
+    )
     batch = [label for label in of_a if label in of_b and label in needed]
     inner = [label for label in of_a if label in of_b and label not in needed]
     rows, columns = [n for n in of_a if n not in of_b], [n for n in of_b if n not in of_a]
@@ -113,10 +126,16 @@ def _contract(left: Labelled, right: Labelled, needed: Sequence[str]) -> Labelle
     if not inner or any(m != n and 1 in (m, n) for m, n in sizes):
         products = _arranged(a, of_a, labels + inner) * _arranged(b, of_b, labels + inner)
         return total(products, range(len(labels), products.rank)), labels
-    a, b, count = _arranged(a, of_a, batch + rows + inner), _arranged(b, of_b, batch + inner + columns), len(batch)
+    a, b, count = (
+        _arranged(a, of_a, batch + rows + inner),
+        _arranged(b, of_b, batch + inner + columns),
+        len(batch),
+    )
 
     def matrices(x: Value, cut: int) -> Value:
-        return build.reshape(x, [*x.shape[:count], dims.product(x.shape[count:cut]), dims.product(x.shape[cut:])])
+        return build.reshape(
+            x, [*x.shape[:count], dims.product(x.shape[count:cut]), dims.product(x.shape[cut:])]
+        )
 
     y = ops.MatMul()(matrices(a, count + len(rows)), matrices(b, count + len(inner)))
     shape = [*y.shape[:count], *a.shape[count : count + len(rows)], *b.shape[count + len(inner) :]]
@@ -126,16 +145,25 @@ def _contract(left: Labelled, right: Labelled, needed: Sequence[str]) -> Labelle
 @handles("Einsum")
 def einsum(*inputs: Value, equation: str) -> Value:
     terms, arrow, result = equation.replace(" ", "").partition("->")
-    operands = [(x, _labels(term, x.rank)) for x, term in zip(inputs, terms.split(","), strict=True)]
+    operands = [
+        (x, _labels(term, x.rank)) for x, term in zip(inputs, terms.split(","), strict=True)
+    ]
     every = [label for _, labels in operands for label in labels]
     if not arrow:
-        result = "..." + "".join(sorted(label for label in every if label.isalpha() and every.count(label) == 1))
+        result = "..." + "".join(
+            sorted(label for label in every if label.isalpha() and every.count(label) == 1)
+        )
     unnamed = len({label for label in every if not label.isalpha()}) if "..." in result else 0
     wanted = _labels(result, len(result.replace("...", "")) + unnamed)
-    require(len(set(wanted)) == len(wanted) and set(wanted) <= set(every), f"the result {result!r} is not valid")
+    require(
+        len(set(wanted)) == len(wanted) and set(wanted) <= set(every),
+        f"the result {result!r} is not valid",
+    )
     y = operands[0]
     for position, operand in enumerate(operands[1:], 2):
-        y = _contract(y, operand, [*wanted, *(label for _, labels in operands[position:] for label in labels)])
+        y = _contract(
+            y, operand, [*wanted, *(label for _, labels in operands[position:] for label in labels)]
+        )
     return _arranged(*_summed(*y, wanted), wanted)
 
 
@@ -152,7 +180,8 @@ def determinant(x: Value) -> Value:
     for row in range(1, size):
         for columns in itertools.combinations(range(size), row + 1):
             terms = (
-                cells[row * size + c] * minors[columns[:at] + columns[at + 1 :]] for at, c in enumerate(columns)
+                cells[row * size + c] * minors[columns[:at] + columns[at + 1 :]]
+                for at, c in enumerate(columns)
             )
             minors[columns] = functools.reduce(lambda earlier, term: term - earlier, terms)
     return minors[tuple(range(size))]

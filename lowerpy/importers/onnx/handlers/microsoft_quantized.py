@@ -5,8 +5,14 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from lowerpy.importers.onnx.common import given, known
-from lowerpy.importers.onnx.handlers import activations, gathers, matrices, pools, recurrent, slicing
+from lowerpy.importers.onnx.handlers import (
+    activations,
+    gathers,
+    matrices,
+    pools,
+    recurrent,
+    slicing,
+)
 from lowerpy.importers.onnx.handlers.quantized import (
     dequantize,
     dynamic_quantize,
@@ -15,6 +21,7 @@ from lowerpy.importers.onnx.handlers.quantized import (
     real,
     real_bias,
 )
+from lowerpy.importers.onnx.operands import given, known
 from lowerpy.importers.onnx.registry import MICROSOFT, choice, handles
 from lowerpy.importers.onnx.tensors import unpacked
 from lowerpy.ir import DType, Op, Value, build, constant, ops
@@ -67,7 +74,9 @@ def unary(
 
 
 def _triples(operands: tuple[Value, ...]) -> list[Value]:
-    return [real(*triple) for triple in zip(operands[::3], operands[1::3], operands[2::3], strict=True)]
+    return [
+        real(*triple) for triple in zip(operands[::3], operands[1::3], operands[2::3], strict=True)
+    ]
 
 
 @handles("QLinearConcat", domain=MICROSOFT)
@@ -98,7 +107,12 @@ def gemm(
 ) -> Value:
     operands = real(a, a_scale, a_zero), real(b, b_scale, b_zero, 0 if transB else 1)
     y = matrices.gemm(
-        *operands, real_bias(c, a_scale, b_scale), alpha=alpha, beta=alpha, transA=transA, transB=transB
+        *operands,
+        real_bias(c, a_scale, b_scale),
+        alpha=alpha,
+        beta=alpha,
+        transA=transA,
+        transB=transB,
     )
     return _requantized(y, scale, zero, a) if scale else y
 
@@ -130,7 +144,11 @@ def dynamic_matmul(
 
 @handles("DynamicQuantizeLSTM", domain=MICROSOFT)
 def dynamic_lstm(
-    x: Value, w: Value, r: Value, *others: Value | None, **attributes: Annotated[Any, recurrent.lstm]
+    x: Value,
+    w: Value,
+    r: Value,
+    *others: Value | None,
+    **attributes: Annotated[Any, recurrent.lstm],
 ) -> list[Value]:
     """The activations stay in float32, where onnxruntime rounds them to 8 bits at every step."""
 
@@ -138,7 +156,9 @@ def dynamic_lstm(
         scale, zero = (build.reshape(part, [stored.shape[0], -1, 1]) for part in (scale, zero))
         return dequantize(build.transpose(stored, (0, 2, 1)), scale, zero, axis=0)
 
-    return recurrent.lstm(x, weights(w, *others[5:7]), weights(r, *others[7:9]), *others[:5], **attributes)
+    return recurrent.lstm(
+        x, weights(w, *others[5:7]), weights(r, *others[7:9]), *others[:5], **attributes
+    )
 
 
 def _fields(packed: Value, bits: int, rows: int, count: int, what: str) -> Value:
@@ -168,7 +188,10 @@ def low_bit_matmul(
     elif zeros.dtype.is_integer:
         zeros = _fields(zeros, bits, N, blocks, "zero points")
     w = dequantize(
-        stored, build.reshape(scales, [N, blocks]), build.reshape(zeros, [N, blocks]), block_size=block_size
+        stored,
+        build.reshape(scales, [N, blocks]),
+        build.reshape(zeros, [N, blocks]),
+        block_size=block_size,
     )
     return matrices.gemm(a, w, bias, transB=1)
 
@@ -191,5 +214,7 @@ def block_quantized_gather(
         middle = constant(np.broadcast_to(1 << bits - 1, (rows, blocks)), table.dtype)
         zeros = _fields(zeros, bits, rows, blocks, "zero points") if zeros else middle
     return gathers.gather(
-        dequantize(table, scales, zeros, axis=quantize_axis, block_size=block_size), indices, axis=gather_axis
+        dequantize(table, scales, zeros, axis=quantize_axis, block_size=block_size),
+        indices,
+        axis=gather_axis,
     )

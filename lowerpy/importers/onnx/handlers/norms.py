@@ -1,9 +1,10 @@
 """Normalisations."""
 
-from lowerpy.importers.onnx.common import greater, in_float32, per_channel
+from lowerpy.importers.onnx.operands import in_float32, per_channel
 from lowerpy.importers.onnx.registry import MICROSOFT, Ints, choice, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import DType, Value, build, dims, ops
+from lowerpy.ir.build import greater
 from lowerpy.ir.op import normalize_axes, normalize_axis, require
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.ir.ops.legacy_pool import Pool
@@ -43,29 +44,46 @@ def batch_norm(
     running, dtype = [], _wide(x).dtype
     if training_mode:
         kept = (mean, variance)
-        mean, variance = (build.reshape(m, mean.shape) for m in _moments(_wide(x), (0, *range(2, x.rank))))
+        mean, variance = (
+            build.reshape(m, mean.shape) for m in _moments(_wide(x), (0, *range(2, x.rank)))
+        )
         running = [
             old * momentum + build.cast(new, old.dtype) * (1 - momentum)
             for old, new in zip(kept, (mean, variance))
         ]
-    scale, bias, mean, variance = (build.cast(part, dtype) for part in (scale, bias, mean, variance))
+    scale, bias, mean, variance = (
+        build.cast(part, dtype) for part in (scale, bias, mean, variance)
+    )
     factor = scale / ops.EltwiseSqrt()(variance + epsilon)
-    factor, shift = (per_channel(build.cast(part, x.dtype), x) for part in (factor, bias - mean * factor))
+    factor, shift = (
+        per_channel(build.cast(part, x.dtype), x) for part in (factor, bias - mean * factor)
+    )
     return [x * factor + shift, *running]
 
 
 @handles("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    return _standardized(x, _from_axis(x, 2), epsilon) * per_channel(scale, x) + per_channel(bias, x)
+    return _standardized(x, _from_axis(x, 2), epsilon) * per_channel(scale, x) + per_channel(
+        bias, x
+    )
 
 
 @handles("GroupNormalization")
 def group_norm(
-    x: Value, scale: Value, bias: Value, *, opset: int, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    opset: int,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Value:
     """Before opset 21 the scale and bias are for each group, and since then for each channel."""
     require(num_groups > 0, "it has no group")
-    groups = build.reshape(x, [x.shape[0], num_groups, x.shape[1] // num_groups, dims.product(x.shape[2:])])
+    groups = build.reshape(
+        x, [x.shape[0], num_groups, x.shape[1] // num_groups, dims.product(x.shape[2:])]
+    )
     y = _standardized(groups, (2, 3), epsilon)
     if opset < 21 and scale.size == num_groups:
         return build.reshape(y * per_channel(scale, y) + per_channel(bias, y), x.shape, x)
@@ -93,7 +111,9 @@ def layer_norm(
 
 
 @handles("RMSNormalization", "SimplifiedLayerNormalization")
-def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> list[Value]:
+def rms_norm(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Value]:
     wide = _wide(x)
     factor = ops.EltwiseRsqrt()(
         build.reduce(ReduceFunc.MEAN, ops.EltwiseSquare()(wide), _from_axis(x, axis)) + epsilon
@@ -151,6 +171,10 @@ def local_response_norm(
         return ops.FeatureDecode()(ops.LocalResponseNorm(size // 2, bias, alpha / size, beta)(x))
     # An even window reaches one channel further up than down.
     rows = build.reshape(x * x, [dims.product(x.shape[:-1]), x.shape[-1], 1])
-    means = Pool("average", (size,), (1,), (1,), ((size // 2 - 1, size // 2),), count_padding=True)(rows)
-    factor = ops.EltwisePow()(build.reshape(means, x.shape, x) * alpha + bias, build.as_value(-beta, x))
+    means = Pool("average", (size,), (1,), (1,), ((size // 2 - 1, size // 2),), count_padding=True)(
+        rows
+    )
+    factor = ops.EltwisePow()(
+        build.reshape(means, x.shape, x) * alpha + bias, build.as_value(-beta, x)
+    )
     return ops.FeatureDecode()(x * factor)

@@ -5,28 +5,24 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from lowerpy.importers.onnx.common import (
-    INDEX,
-    as_index,
-    equal,
-    filled,
-    flattened,
-    in_float32,
-    known_ints,
-    length,
-    offsets,
-    places,
-)
 from lowerpy.importers.onnx.handlers.scatters import scattered, summed_at
 from lowerpy.importers.onnx.handlers.windows import Geometry, sliding, window_cells
+from lowerpy.importers.onnx.operands import INDEX, in_float32, known_ints, offsets
 from lowerpy.importers.onnx.registry import Ints, handles
 from lowerpy.ir import DType, TensorType, Value, build, dims, ops
+from lowerpy.ir.build import as_index, equal, filled, flattened, length, places
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.ir.ops.legacy_pool import Pool
 
 
 def _pool(
-    x: Value, kind: Any, counted: int = 0, *, kernel_shape: Ints, ceil_mode: int = 0, **geometry: Geometry
+    x: Value,
+    kind: Any,
+    counted: int = 0,
+    *,
+    kernel_shape: Ints,
+    ceil_mode: int = 0,
+    **geometry: Geometry,
 ) -> Pool:
     slide = sliding(x.shape[2:], kernel_shape, **geometry)
     return Pool(kind, kernel_shape, *slide, bool(ceil_mode), bool(counted))
@@ -37,7 +33,9 @@ def _applied(pool: Pool, x: Value) -> Value:
 
 
 @handles("AveragePool")
-def average_pool(x: Value, *, count_include_pad: int = 0, **attributes: Annotated[Any, _pool]) -> Value:
+def average_pool(
+    x: Value, *, count_include_pad: int = 0, **attributes: Annotated[Any, _pool]
+) -> Value:
     return _applied(_pool(x, "average", counted=count_include_pad, **attributes), x)
 
 
@@ -62,7 +60,9 @@ def max_pool(
 
 def _nearest_inside(cells: list[Value], x: Value) -> tuple[list[Value], Value]:
     """The coordinates moved into the spatial axes of `x`, and whether they were there already."""
-    moved = [build.minimum(build.maximum(c, 0), length(x, axis) - 1) for axis, c in enumerate(cells, 2)]
+    moved = [
+        build.minimum(build.maximum(c, 0), length(x, axis) - 1) for axis, c in enumerate(cells, 2)
+    ]
     return moved, functools.reduce(ops.EltwiseAnd(), map(equal, moved, cells))
 
 
@@ -78,9 +78,13 @@ def _places_of_maxima(x: Value, y: Value, pool: Pool, column_major: bool) -> Val
     hits = equal(ops.TensorGather(1)(planes, table), build.unsqueeze(flattened(y, 2), [1]))
     first = ops.TensorArgReduce(ReduceFunc.MAX, 1, INDEX)(as_index(ops.EltwiseAnd()(hits, inside)))
     if column_major:
-        table = flattened(offsets(cells[::-1], build.transpose(spatial, [*range(count)[::-1], count])), count)
+        table = flattened(
+            offsets(cells[::-1], build.transpose(spatial, [*range(count)[::-1], count])), count
+        )
     within = ops.TensorGather()(flattened(table), offsets([first, places(first, 1)], table))
-    return build.cast(build.reshape(offsets([places(first, 0), within], planes), y.shape, y), DType.INT64)
+    return build.cast(
+        build.reshape(offsets([places(first, 0), within], planes), y.shape, y), DType.INT64
+    )
 
 
 def _power(x: Value, p: float) -> Value:
@@ -112,7 +116,12 @@ def global_lp_pool(x: Value, *, p: int = 2) -> Value:
 
 @handles("MaxUnpool")
 def max_unpool(
-    x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Ints, **geometry: Geometry
+    x: Value,
+    indices: Value,
+    shape: Value | None = None,
+    *,
+    kernel_shape: Ints,
+    **geometry: Geometry,
 ) -> Value:
     slide = sliding(x.shape[2:], kernel_shape, **geometry)
     sizes = ops.TransposedConvolution(**slide._asdict()).sizes(x.shape[2:], kernel_shape)
@@ -125,8 +134,13 @@ def max_unpool(
 
 
 @handles("Col2Im")
-def columns_to_image(x: Value, image_shape: Value, block_shape: Value, **geometry: Geometry) -> Value:
-    sizes, window = known_ints(image_shape, (), "image shape"), known_ints(block_shape, (), "block shape")
+def columns_to_image(
+    x: Value, image_shape: Value, block_shape: Value, **geometry: Geometry
+) -> Value:
+    sizes, window = (
+        known_ints(image_shape, (), "image shape"),
+        known_ints(block_shape, (), "block shape"),
+    )
     slide, cells_each = sliding(sizes, window, **geometry), dims.product(window)
     batch, channels = x.shape[0], x.shape[1] // cells_each
     image = Value(TensorType(x.dtype, (1, 1, *sizes)))

@@ -9,12 +9,14 @@ from typing import Annotated, Any
 import numpy as np
 
 from lowerpy.errors import Unsupported
-from lowerpy.importers.onnx.common import folded, given, iota, length, per_channel
 from lowerpy.importers.onnx.handlers import convolutions, matrices
 from lowerpy.importers.onnx.handlers.windows import Geometry, Sliding, sliding
+from lowerpy.importers.onnx.operands import given, per_channel
 from lowerpy.importers.onnx.registry import MICROSOFT, Ints, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import DType, Quantization, Value, build, constant, dims, ops
+from lowerpy.ir.build import iota, length
+from lowerpy.ir.folding import folded
 from lowerpy.ir.op import normalize_axis, require
 from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger, centred, rounded_to
 
@@ -22,12 +24,15 @@ _FLOAT = DType.FLOAT32
 _LEAST_SCALE = 1e-30  # Stands for 0, which no format allows.
 
 
-def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: int) -> Quantization | None:
+def _quantization(
+    x: Value, scale: Value, zero: Value | None, axis: int, block: int
+) -> Quantization | None:
     """The parameters as part of a type, if they are constant and a type can hold them."""
     scale, zero = folded(scale), folded(zero) if zero else constant(0)
     if scale.is_known and not np.isfinite(scale.data).all():
         raise Unsupported(
-            "its scale is not finite; keep tensors that hold infinities, such as masks, from the quantizer"
+            "its scale is not finite; keep tensors that hold infinities, such as masks, from the "
+            "quantizer"
         )
     if not (scale.is_known and zero.is_known and zero.dtype.is_integer):
         return None
@@ -36,8 +41,15 @@ def _quantization(x: Value, scale: Value, zero: Value | None, axis: int, block: 
     axis = normalize_axis(axis, x.rank)
     if scale.rank > 1 and not block:
         return None
-    blocks = [dims.ceil_divide(n, block) if a == axis else n for a, n in enumerate(x.shape)] if block else None
-    require(scale.type.shape_may_equal(tuple(blocks or [x.shape[axis]])), f"its scales do not fit {x.type}")
+    blocks = (
+        [dims.ceil_divide(n, block) if a == axis else n for a, n in enumerate(x.shape)]
+        if block
+        else None
+    )
+    require(
+        scale.type.shape_may_equal(tuple(blocks or [x.shape[axis]])),
+        f"its scales do not fit {x.type}",
+    )
     return Quantization(scale.data, zero.data, axis, block)
 
 
@@ -50,7 +62,9 @@ def _suits_activations(quant: Quantization, dtype: DType) -> bool:
 def _spread(parameter: Value, x: Value, axis: int, block: int) -> Value:
     """A scale or zero point, shaped to broadcast against `x`."""
     if block and parameter.size != 1:
-        return ops.TensorGather(normalize_axis(axis, x.rank))(parameter, iota(length(x, axis)) // block)
+        return ops.TensorGather(normalize_axis(axis, x.rank))(
+            parameter, iota(length(x, axis)) // block
+        )
     return per_channel(parameter, x, axis) if parameter.rank == 1 else parameter
 
 
@@ -72,20 +86,29 @@ def quantize(
         raise Unsupported("quantizing to a float type is not supported")
     x = build.cast(x, _FLOAT)
     quant = _quantization(x, scale, zero, axis, block_size)
-    if quant and (_suits_activations(quant, dtype) or (folded(x).is_constant and quant.scale.min() > 0)):
+    if quant and (
+        _suits_activations(quant, dtype) or (folded(x).is_constant and quant.scale.min() > 0)
+    ):
         return ops.TensorReinterpret(None)(ops.Quantize(dtype, quant)(x))
     steps = x / _spread(build.cast(scale, _FLOAT), x, axis, block_size)
-    return rounded_to(dtype, steps, _spread(build.cast(zero, _FLOAT), x, axis, block_size) if zero else 0)
+    return rounded_to(
+        dtype, steps, _spread(build.cast(zero, _FLOAT), x, axis, block_size) if zero else 0
+    )
 
 
 def _weights(x: Value, quant: Quantization) -> Value:
-    """A quantized constant with positive scales. Mirroring a block within its type's range flips its sign."""
+    """A quantized constant with positive scales.
+
+    Mirroring a block within its type's range flips its sign.
+    """
     stored = x.data
     if (quant.scale <= 0).any():
         ends = sum(x.dtype.bounds)
         stored = np.where(quant.spread(stored.shape)[0] < 0, ends - stored, stored)
         zero_point = np.where(quant.scale < 0, ends - quant.zero_point, quant.zero_point)
-        quant = Quantization(np.maximum(abs(quant.scale), _LEAST_SCALE), zero_point, quant.axis, quant.block)
+        quant = Quantization(
+            np.maximum(abs(quant.scale), _LEAST_SCALE), zero_point, quant.axis, quant.block
+        )
     return constant(stored, x.dtype, quant, x.name)
 
 
@@ -102,7 +125,13 @@ def _typed(x: Value, quant: Quantization) -> Value | None:
 @handles("DequantizeLinear")
 @handles("DequantizeLinear", domain=MICROSOFT)
 def dequantize(
-    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Value:
     quant = _quantization(x, scale, zero, axis, block_size) if x.dtype.is_integer else None
     if quant and (typed := _typed(x, quant)):
@@ -120,7 +149,9 @@ def real(x: Value, scale: Value, zero: Value | None, axis: int = -1) -> Value:
 
 def real_bias(bias: Value | None, input_scale: Value, weight_scale: Value) -> Value | None:
     """An int32 bias counts in steps of the products that it is added to."""
-    return bias and real(bias, build.cast(input_scale, _FLOAT) * build.cast(weight_scale, _FLOAT), None)
+    return bias and real(
+        bias, build.cast(input_scale, _FLOAT) * build.cast(weight_scale, _FLOAT), None
+    )
 
 
 @handles("QLinearConv")
@@ -136,15 +167,31 @@ def quantized_convolution(
     bias: Value | None = None,
     **attributes: Annotated[Any, convolutions.convolution],
 ) -> Value:
-    operands = real(x, x_scale, x_zero), real(w, w_scale, w_zero, 0), real_bias(bias, x_scale, w_scale)
+    operands = (
+        real(x, x_scale, x_zero),
+        real(w, w_scale, w_zero, 0),
+        real_bias(bias, x_scale, w_scale),
+    )
     return quantize(convolutions.convolution(*operands, **attributes), scale, zero)
 
 
 @handles("QLinearMatMul")
 def quantized_matmul(
-    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, scale: Value, zero: Value
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    scale: Value,
+    zero: Value,
 ) -> Value:
-    return quantize(matrices.matmul(real(a, a_scale, a_zero, -2), real(b, b_scale, b_zero)), scale, zero, axis=-2)
+    return quantize(
+        matrices.matmul(real(a, a_scale, a_zero, -2), real(b, b_scale, b_zero)),
+        scale,
+        zero,
+        axis=-2,
+    )
 
 
 @handles("DynamicQuantizeLinear")
@@ -158,7 +205,9 @@ def _zero(zero: Value | None, x: Value, axis: int) -> Value:
 
 
 @handles("MatMulInteger")
-def integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+def integer_matmul(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
     return matrices.with_vectors(
         lambda a, b: MatMulInteger()(a, b, _zero(a_zero, a, -2), _zero(b_zero, b, -1)), a, b
     )
@@ -175,11 +224,17 @@ def integer_convolution(
     kernel_shape: Ints = (),
     **geometry: Geometry,
 ) -> Value:
-    if x.rank == 5 or not dims.may_equal(x.shape[1], w.shape[1] * group) or not isinstance(x.shape[1], int):
+    if (
+        x.rank == 5
+        or not dims.may_equal(x.shape[1], w.shape[1] * group)
+        or not isinstance(x.shape[1], int)
+    ):
         operands = centred(x, _zero(x_zero, x, 0)), centred(w, _zero(w_zero, w, 0))
         return build.cast(convolutions.convolution(*operands, group=group, **geometry), DType.INT32)
 
     def apply(x: Value, w: Value, slide: Sliding) -> Value:
-        return ConvInteger(*slide)(x, ops.FilterEncode()(w), _zero(x_zero, x, 0), _zero(w_zero, w, 0))
+        return ConvInteger(*slide)(
+            x, ops.FilterEncode()(w), _zero(x_zero, x, 0), _zero(w_zero, w, 0)
+        )
 
     return convolutions.in_two_or_three(x, w, sliding(x.shape[2:], w.shape[2:], **geometry), apply)

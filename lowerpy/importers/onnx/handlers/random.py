@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from lowerpy.importers.onnx.common import INDEX, less
+from lowerpy.importers.onnx.operands import INDEX
 from lowerpy.importers.onnx.registry import Ints, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import DType, Shape, Value, build, ops
+from lowerpy.ir.build import less
 from lowerpy.ir.ops.random import Random, RandomNormal, RandomUniform
 
 
@@ -54,9 +55,17 @@ def bernoulli(chance: Value, *, dtype: int = 0, seed: float | None = None) -> Va
 
 
 @handles("Multinomial")
-def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Value:
-    """The class whose logit is the greatest after adding Gumbel noise has the softmax's distribution."""
+def multinomial(
+    logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Value:
+    """The class whose logit is the greatest after adding Gumbel noise has the softmax's
+    distribution.
+    """
     batch, classes = logits.shape
-    noise = ops.EltwiseLog()(-ops.EltwiseLog()(_draw(RandomUniform, seed, (batch, sample_size, classes), logits)))
+    noise = ops.EltwiseLog()(
+        -ops.EltwiseLog()(_draw(RandomUniform, seed, (batch, sample_size, classes), logits))
+    )
     scores = build.unsqueeze(build.cast(logits, DType.FLOAT32), [1]) - noise
-    return build.cast(ops.TensorArgReduce(ops.ReduceFunc.MAX, 2, INDEX)(scores), element_type(dtype))
+    return build.cast(
+        ops.TensorArgReduce(ops.ReduceFunc.MAX, 2, INDEX)(scores), element_type(dtype)
+    )

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from lowerpy.importers.onnx import flow
-from lowerpy.importers.onnx.common import as_index, filled, flipped, folded, greater, iota, length, less, shaped
 from lowerpy.importers.onnx.handlers import activations as named_activations
 from lowerpy.importers.onnx.registry import Floats, choice, handles
 from lowerpy.ir import Value, build, dims, ops
+from lowerpy.ir.build import as_index, filled, flipped, greater, iota, length, less, shaped
+from lowerpy.ir.folding import folded
 from lowerpy.ir.op import require
 
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -24,9 +25,11 @@ class Weights(NamedTuple):
 
 
 Functions = Sequence[Callable[[Value], Value]]
-# (carry, the input's share of the gates, the state) -> the next state, whose first part is the output
+# (carry, the input's share of the gates, the state) -> the next state, whose first part is the
+# output
 Cell = Callable[[flow.Carry, Value, list[Value]], list[Value]]
-# (weights, gate activations, the same without clipping) -> (the bias of the input's share, the cell)
+# (weights, gate activations, the same without clipping) -> (the bias of the input's share, the
+# cell)
 CellMaker = Callable[[Weights, Functions, Functions], tuple[Value, Cell]]
 
 
@@ -42,11 +45,18 @@ def _row(x: Value, index: int) -> Value:
     return folded(build.squeeze(build.slice_axis(x, 0, index, index + 1), [0]))
 
 
-def _one_way(driven: Value, cell: Cell, state: list[Value], lengths: Value | None, reverse: bool) -> list[Value]:
-    """Every step's output, then the last state. Past a sequence's length the state rests and the output is 0."""
+def _one_way(
+    driven: Value, cell: Cell, state: list[Value], lengths: Value | None, reverse: bool
+) -> list[Value]:
+    """Every step's output, then the last state.
+
+    Past a sequence's length the state rests and the output is 0.
+    """
     running = [less(iota(length(driven, 0), 2), lengths)] if lengths else []
 
-    def step(carry: flow.Carry, state: list[Value], rows: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(
+        carry: flow.Carry, state: list[Value], rows: list[Value]
+    ) -> tuple[list[Value], list[Value]]:
         after = cell(carry, rows[0], state)
         if running:
             after = [build.select(rows[1], new, old) for new, old in zip(after, state)]
@@ -58,7 +68,10 @@ def _one_way(driven: Value, cell: Cell, state: list[Value], lengths: Value | Non
     y = flipped(y, 0, reverse)
     if not lengths:
         return [y, *state]
-    return [build.select(running[0], y, 0), *(build.select(greater(lengths, 0), x, 0) for x in state)]
+    return [
+        build.select(running[0], y, 0),
+        *(build.select(greater(lengths, 0), x, 0) for x in state),
+    ]
 
 
 def _layer(
@@ -81,16 +94,26 @@ def _layer(
     layout: int = 0,
 ) -> list[Value]:
     reversals = choice(_DIRECTIONS, direction, "direction")
-    require(x.rank == w.rank == r.rank == 3, f"its input {x.type} or its weights do not have rank 3")
-    require(dims.may_equal(w.shape[0], len(reversals)), f"its weights are not for the direction {direction!r}")
+    require(
+        x.rank == w.rank == r.rank == 3, f"its input {x.type} or its weights do not have rank 3"
+    )
+    require(
+        dims.may_equal(w.shape[0], len(reversals)),
+        f"its weights are not for the direction {direction!r}",
+    )
     if layout:
-        x, initial = build.move_axis(x, 0, 1), [part and build.move_axis(part, 0, 1) for part in initial]
+        x, initial = (
+            build.move_axis(x, 0, 1),
+            [part and build.move_axis(part, 0, 1) for part in initial],
+        )
     (steps, batch, _), hidden = x.shape, r.shape[2]
     if lengths and lengths.contents is not None and set(lengths.contents.flat) == {steps}:
         lengths = None
     biases = biases or filled([len(reversals), 2 * r.shape[1]], 0, x.dtype, r)
     alphas, betas = iter(activation_alpha), iter(activation_beta)
-    functions = [named_activations.named(name, alphas, betas) for name in activations or defaults * 2]
+    functions = [
+        named_activations.named(name, alphas, betas) for name in activations or defaults * 2
+    ]
 
     def clipped(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
         return function if clip is None else lambda x: function(build.clip(x, -clip, clip))
@@ -102,11 +125,19 @@ def _layer(
         weights = Weights(_row(w, index), _row(r, index), input_bias, recurrent_bias, own_peepholes)
         own = functions[index * len(defaults) :][: len(defaults)]
         bias, cell = make_cell(weights, list(map(clipped, own)), own)
-        state = [_row(part, index) if part else filled([batch, hidden], 0, x.dtype, x, r) for part in initial]
+        state = [
+            _row(part, index) if part else filled([batch, hidden], 0, x.dtype, x, r)
+            for part in initial
+        ]
         for part in state:
-            require(part.type.shape_may_equal((batch, hidden)), f"its initial state {part.type} does not fit")
+            require(
+                part.type.shape_may_equal((batch, hidden)),
+                f"its initial state {part.type} does not fit",
+            )
         limits = lengths and build.unsqueeze(as_index(lengths), [1])
-        results.append(_one_way(_dense(x, weights.input, folded(bias)), cell, state, limits, reverse))
+        results.append(
+            _one_way(_dense(x, weights.input, folded(bias)), cell, state, limits, reverse)
+        )
 
     def joined(parts: Sequence[Value], axis: int) -> Value:
         y = build.concat([build.unsqueeze(part, [axis]) for part in parts], axis)
@@ -149,7 +180,9 @@ def gru(
     def make_cell(weights: Weights, functions: Functions, _: Functions) -> tuple[Value, Cell]:
         (gate, activate), hidden = functions, build.static_size(r, 2)
         sizes = build.ints([2 * hidden, hidden])
-        for_gates, for_candidate = map(folded, ops.TensorSplit(0, 2).results(weights.recurrent, sizes))
+        for_gates, for_candidate = map(
+            folded, ops.TensorSplit(0, 2).results(weights.recurrent, sizes)
+        )
 
         def cell(carry: flow.Carry, driven: Value, state: list[Value]) -> list[Value]:
             (h,), split = state, ops.TensorSplit(1, 2)
@@ -164,7 +197,12 @@ def gru(
                 candidate = activate(to_candidate + _dense(reset * h, carry(for_candidate)))
             return [candidate + keep * (h - candidate)]
 
-        return weights.input_bias if linear_before_reset else weights.input_bias + weights.recurrent_bias, cell
+        return (
+            weights.input_bias
+            if linear_before_reset
+            else weights.input_bias + weights.recurrent_bias,
+            cell,
+        )
 
     return _layer(make_cell, ("Sigmoid", "Tanh"), x, w, r, biases, lengths, [h], **attributes)
 
@@ -183,9 +221,13 @@ def lstm(
     input_forget: int = 0,
     **attributes: Annotated[Any, _layer],
 ) -> list[Value]:
-    def make_cell(weights: Weights, functions: Functions, unclipped: Functions) -> tuple[Value, Cell]:
+    def make_cell(
+        weights: Weights, functions: Functions, unclipped: Functions
+    ) -> tuple[Value, Cell]:
         gate, activate, _ = functions
-        peeps = [folded(part) for part in _gates(weights.peepholes, 3)] if weights.peepholes else None
+        peeps = (
+            [folded(part) for part in _gates(weights.peepholes, 3)] if weights.peepholes else None
+        )
 
         def cell(carry: flow.Carry, driven: Value, state: list[Value]) -> list[Value]:
             h, c = state

@@ -4,20 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lowerpy.importers.onnx.common import (
-    INDEX,
-    as_index,
-    as_scalar,
-    at_least,
-    flipped,
-    in_float32,
-    known,
-    known_ints,
-    length,
-    places,
-)
+from lowerpy.importers.onnx.operands import INDEX, in_float32, known, known_ints
 from lowerpy.importers.onnx.registry import Ints, handles
 from lowerpy.ir import DType, Size, Value, build, ops
+from lowerpy.ir.build import as_index, as_scalar, at_least, flipped, length, places
 from lowerpy.ir.op import normalize_axes, normalize_axis
 from lowerpy.ir.ops import ReduceFunc
 
@@ -73,7 +63,9 @@ def reduction(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Value:
-    axes = known_ints(axes_input, axes, "axes") or (() if noop_with_empty_axes else tuple(range(x.rank)))
+    axes = known_ints(axes_input, axes, "axes") or (
+        () if noop_with_empty_axes else tuple(range(x.rank))
+    )
     return reduce(x, normalize_axes(axes, x.rank), bool(keepdims))
 
 
@@ -98,7 +90,13 @@ def mirrored(x: Value) -> Value:
 
 @handles("TopK")
 def top_k(
-    x: Value, count: Value | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
+    x: Value,
+    count: Value | None = None,
+    *,
+    k: int = 0,
+    axis: int = -1,
+    largest: int = 1,
+    sorted: int = 1,
 ) -> list[Value]:
     rows = build.move_axis(x if largest else mirrored(x), axis, -1)
     results = ops.TensorTopK().results(rows, as_scalar(as_index(count)) if count else build.ints(k))
@@ -113,8 +111,12 @@ def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 
 
 
 def doublings(size: Size) -> Iterator[int]:
-    """1, 2, 4 and so on: the distances at which a prefix scan combines, to cover `size` elements."""
-    return (2**step for step in range(max(size - 1, 0).bit_length() if isinstance(size, int) else 31))
+    """1, 2, 4 and so on: the distances at which a prefix scan combines, to cover
+    `size` elements.
+    """
+    return (
+        2**step for step in range(max(size - 1, 0).bit_length() if isinstance(size, int) else 31)
+    )
 
 
 @handles("CumProd")
@@ -124,7 +126,9 @@ def cumulative_product(x: Value, axis: Value, *, exclusive: int = 0, reverse: in
 
     def shifted(x: Value, distance: int) -> Value:
         source = places(x, along) - distance
-        earlier = ops.TensorGather(along)(x, build.reshape(build.maximum(source, 0), [x.shape[along]]))
+        earlier = ops.TensorGather(along)(
+            x, build.reshape(build.maximum(source, 0), [x.shape[along]])
+        )
         return build.select(at_least(source, 0), earlier, 1)
 
     y = flipped(x, along, reverse)

@@ -9,26 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lowerpy.errors import InvalidModel, NotKnown
-from lowerpy.importers.onnx.common import (
-    INDEX,
-    as_index,
-    at_least,
-    entry,
-    equal,
-    folded,
-    given,
-    greater,
-    iota,
-    known,
-    length,
-    less,
-    limited,
-    per_channel,
-    vector,
-)
+from lowerpy.importers.onnx.operands import INDEX, given, known, limited, per_channel
 from lowerpy.importers.onnx.registry import Floats, Ints, choice, handles
 from lowerpy.importers.onnx.tensors import check_computable
 from lowerpy.ir import DType, Value, build, constant, ops
+from lowerpy.ir.build import as_index, at_least, entry, equal, greater, iota, length, less, vector
+from lowerpy.ir.folding import folded
 from lowerpy.ir.op import normalize_axis, require
 
 _floor = ops.EltwiseFloor()
@@ -95,7 +81,9 @@ def triangle(distance: Value) -> Value:
 def cubic(distance: Value, a: float = -0.75) -> Value:
     """Keys's interpolation kernel."""
     d = build.minimum(ops.EltwiseAbs()(distance), 2)
-    return build.select(less(d, 1), (d * (a + 2) - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a)
+    return build.select(
+        less(d, 1), (d * (a + 2) - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+    )
 
 
 def clamped(index: Value, size: Value) -> Value:
@@ -130,7 +118,9 @@ class Method(NamedTuple):
             weight = triangle(distance) if self.radius == 1 else cubic(distance, self.cubic_a)
             indices.append(clamped(as_index(place), axis.old))
             weights.append(
-                build.select(equal(indices[-1], as_index(place)), weight, 0) if self.exclude_outside else weight
+                build.select(equal(indices[-1], as_index(place)), weight, 0)
+                if self.exclude_outside
+                else weight
             )
         if self.exclude_outside or shrink < 1:
             whole = functools.reduce(operator.add, weights)
@@ -172,28 +162,36 @@ class Method(NamedTuple):
         else:
             raise NotKnown
         return [
-            axis._replace(old=build.ints(a), new=build.ints(b), scale=constant(np.float32(b) / np.float32(a)))
+            axis._replace(
+                old=build.ints(a), new=build.ints(b), scale=constant(np.float32(b) / np.float32(a))
+            )
             for a, b in pairs
         ]
 
 
 def _by_operator(x: Value, axes: dict[int, Axis], method: Method, exact: bool) -> Value | None:
     """The result from one of the targets' image operators, if one gives it."""
-    image = next((pair for pair in ((x.rank - 2, x.rank - 1), (1, 2)) if axes.keys() <= set(pair)), None)
+    image = next(
+        (pair for pair in ((x.rank - 2, x.rank - 1), (1, 2)) if axes.keys() <= set(pair)), None
+    )
     if x.rank not in (3, 4) or not image or method.radius == 2 or method.antialias:
         return None
     try:
         samples = [sample for axis in axes.values() for sample in method.samples_of(axis, exact)]
         kind = ops.ResizeBilinear if method.radius else ops.ResizeNearest
         candidates = (kind(), kind(half_pixel_centers=True), kind(align_corners=True))
-        op = next((op for op in candidates if all(method.is_matched_by(op, s) for s in samples)), None)
+        op = next(
+            (op for op in candidates if all(method.is_matched_by(op, s) for s in samples)), None
+        )
     except NotKnown:
         return None
     if op is None:
         return None
     if x.rank == 3 and axes.keys() == {2}:
         size = vector([1, axes[2].new])
-        return build.squeeze(ops.FeatureDecode()(op(ops.FeatureEncode()(build.unsqueeze(x, [2])), size)), [2])
+        return build.squeeze(
+            ops.FeatureDecode()(op(ops.FeatureEncode()(build.unsqueeze(x, [2])), size)), [2]
+        )
     size = vector(axes[number].new if number in axes else length(x, number) for number in image)
     if x.rank == 3:
         return build.squeeze(op(build.unsqueeze(x, [3]), size), [3])
@@ -203,7 +201,11 @@ def _by_operator(x: Value, axes: dict[int, Axis], method: Method, exact: bool) -
 def _scaled(old: Value, scale: Value) -> Value:
     factor = build.scalar(scale)
     require(factor is None or 0 < factor < 2**31, f"the scale {factor} is out of range")
-    return old * int(factor) if factor and factor % 1 == 0 else build.cast(_floor(real(old) * scale), INDEX)
+    return (
+        old * int(factor)
+        if factor and factor % 1 == 0
+        else build.cast(_floor(real(old) * scale), INDEX)
+    )
 
 
 @handles("Resize")
@@ -231,20 +233,32 @@ def resize(
     request = sizes or scales
     if request is None or request.shape != (len(numbers),):
         raise InvalidModel(f"it needs a scale or a size for each of {len(numbers)} axes")
-    old, asked = [length(x, number) for number in numbers], [entry(request, at) for at in range(len(numbers))]
+    old, asked = (
+        [length(x, number) for number in numbers],
+        [entry(request, at) for at in range(len(numbers))],
+    )
     if not sizes:
         factors, new = asked, list(map(_scaled, old, asked))
     else:
         new = list(map(as_index, asked))
-        factors = [constant(1, DType.FLOAT32) if _same(a, b) else real(b) / real(a) for a, b in zip(old, new)]
-        policies = {"stretch": None, "not_larger": ops.EltwiseMin(), "not_smaller": ops.EltwiseMax()}
+        factors = [
+            constant(1, DType.FLOAT32) if _same(a, b) else real(b) / real(a)
+            for a, b in zip(old, new)
+        ]
+        policies = {
+            "stretch": None,
+            "not_larger": ops.EltwiseMin(),
+            "not_smaller": ops.EltwiseMax(),
+        }
         if policy := choice(policies, keep_aspect_ratio_policy, "aspect ratio policy"):
             factors = [functools.reduce(policy, factors)] * len(old)
             new = [as_index(_floor(real(size) * factors[0] + 0.5)) for size in old]
 
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     region = (
-        real(roi) if crops and (roi := given(roi)) else constant([0] * len(old) + [1] * len(old), DType.FLOAT32)
+        real(roi)
+        if crops and (roi := given(roi))
+        else constant([0] * len(old) + [1] * len(old), DType.FLOAT32)
     )
     resized = {}
     for at, number in enumerate(numbers):
@@ -270,11 +284,16 @@ def _same(a: Value, b: Value) -> bool:
 def _resampled(
     x: Value, axes: dict[int, Axis], method: Method, exact: bool, outside: float | None = None
 ) -> Value:
-    """`outside` is the result where a sample falls outside the input, unless the border is to repeat."""
+    """`outside` is the result where a sample falls outside the input, unless the border is to
+    repeat.
+    """
     # onnxruntime and PyTorch copy an image that keeps its shape, even under a scale such as 1.1.
     if not axes or (outside is None and all(_same(axis.old, axis.new) for axis in axes.values())):
         return x
-    require(all(build.scalar(size) != 0 for axis in axes.values() for size in axis[:2]), "a resized axis is empty")
+    require(
+        all(build.scalar(size) != 0 for axis in axes.values() for size in axis[:2]),
+        "a resized axis is empty",
+    )
     dtype = x.dtype
     x = x if dtype.is_float or not method.radius else real(x)
     if outside is not None or (y := _by_operator(x, axes, method, exact)) is None:
@@ -289,7 +308,9 @@ def _resampled(
 
 
 @handles("Upsample")
-def upsample(x: Value, factors: Value | None = None, *, mode: str = "nearest", scales: Floats = ()) -> Value:
+def upsample(
+    x: Value, factors: Value | None = None, *, mode: str = "nearest", scales: Floats = ()
+) -> Value:
     """Also Resize in opset 10, whose nearest mode rounds up where it shrinks."""
     factors = factors or constant(scales, DType.FLOAT32)
     require(factors.shape == (x.rank,), f"it needs a scale for each of {x.rank} axes")

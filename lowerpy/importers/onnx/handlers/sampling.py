@@ -5,24 +5,12 @@ import itertools
 import operator
 from collections.abc import Sequence
 
-from lowerpy.importers.onnx.common import (
-    as_index,
-    entry,
-    equal,
-    flattened,
-    greater,
-    in_float32,
-    iota,
-    length,
-    less,
-    offsets,
-    per_channel,
-    total,
-)
 from lowerpy.importers.onnx.handlers.resize import clamped, cubic, triangle
 from lowerpy.importers.onnx.handlers.windows import Geometry, sliding, window_cells
+from lowerpy.importers.onnx.operands import in_float32, offsets, per_channel
 from lowerpy.importers.onnx.registry import MICROSOFT, Ints, choice, handles
 from lowerpy.ir import Value, build, dims, ops
+from lowerpy.ir.build import as_index, entry, equal, flattened, greater, iota, length, less, total
 from lowerpy.ir.op import require
 
 # Along one axis: the index of a neighbour, and its weight.
@@ -31,7 +19,9 @@ _floor = ops.EltwiseFloor()
 
 
 def _weighted(image: Value, batch: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
-    """The weighted neighbours in a channels-last image, for every choice of one tap from each axis."""
+    """The weighted neighbours in a channels-last image, for every choice of one tap
+    from each axis.
+    """
     pixels, terms = flattened(image, image.rank - 1), []
     for chosen in itertools.product(*taps):
         indices, weights = zip(*chosen)
@@ -45,10 +35,15 @@ def _sum(terms: Sequence[Value]) -> Value:
 
 
 def _neighbours(at: Value, radius: int) -> list[tuple[Value, Value]]:
-    """The places around `at`, still as floats, and their weights. `radius` is 0 for the nearest alone."""
+    """The places around `at`, still as floats, and their weights.
+
+    `radius` is 0 for the nearest alone.
+    """
     if not radius:
         return [(ops.EltwiseRound()(at), build.as_value(1, at))]
-    around = [_floor(at) + offset if offset else _floor(at) for offset in range(1 - radius, 1 + radius)]
+    around = [
+        _floor(at) + offset if offset else _floor(at) for offset in range(1 - radius, 1 + radius)
+    ]
     return [(place, (triangle if radius == 1 else cubic)(place - at)) for place in around]
 
 
@@ -71,12 +66,22 @@ def _reflected(at: Value, low: float, high: Value) -> Value:
 @handles("GridSample", domain=MICROSOFT)
 @in_float32
 def grid_sample(
-    x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
 ) -> Value:
-    radius = choice({"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}, mode, "mode")
+    radius = choice(
+        {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}, mode, "mode"
+    )
     choice(dict.fromkeys(("zeros", "border", "reflection")), padding_mode, "padding")
     count = x.rank - 2
-    require(grid.rank == x.rank and grid.shape[-1] == count <= 3, f"the grid {grid.type} does not fit {x.type}")
+    require(
+        grid.rank == x.rank and grid.shape[-1] == count <= 3,
+        f"the grid {grid.type} does not fit {x.type}",
+    )
     margin, taps = 0.0 if align_corners else 0.5, []
     # The grid lists its coordinates from the last axis to the first.
     for axis, unit in enumerate(ops.TensorUnstack(x.rank - 1, count).results(grid)[::-1], 2):
@@ -85,7 +90,10 @@ def grid_sample(
         at = (unit + 1) * ((edge + margin) * 0.5) - margin
         around = _neighbours(at, radius)
         if padding_mode == "reflection":
-            around = [(ops.EltwiseRound()(_reflected(place, -margin, edge)), weight) for place, weight in around]
+            around = [
+                (ops.EltwiseRound()(_reflected(place, -margin, edge)), weight)
+                for place, weight in around
+            ]
         if padding_mode == "zeros":
             taps.append([_zero_outside(place, weight, size) for place, weight in around])
         else:
@@ -108,12 +116,18 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     for trailing, column in enumerate(columns, 1):
         cells = as_index(entry(size, count + 2 - trailing))
         doubled = build.cast(iota(cells, trailing) * 2 + (0 if align_corners else 1), theta.dtype)
-        unit = doubled / build.cast(build.maximum(cells - 1, 1) if align_corners else cells, theta.dtype) - 1
+        unit = (
+            doubled
+            / build.cast(build.maximum(cells - 1, 1) if align_corners else cells, theta.dtype)
+            - 1
+        )
         grid = grid + unit * build.unsqueeze(column, range(1, count + 1))
     return grid
 
 
-def _region_taps(start: Value, span: Value, bins: int, ratio: int, size: Value) -> tuple[list[Tap], Value]:
+def _region_taps(
+    start: Value, span: Value, bins: int, ratio: int, size: Value
+) -> tuple[list[Tap], Value]:
     """Along one axis, the taps [regions, bins, samples] and how many samples each region takes."""
     step = span / bins
     count = build.as_value(ratio, span) if ratio > 0 else ops.EltwiseCeil()(step)
@@ -123,7 +137,8 @@ def _region_taps(start: Value, span: Value, bins: int, ratio: int, size: Value) 
         counts = build.concat([build.ints([1]), flattened(as_index(count))], 0)
         most = build.reshape(build.reduce(ops.ReduceFunc.MAX, counts, [0]), ())
     sample = build.cast(iota(most), span.dtype)
-    # Regions with fewer samples than the most repeat their last one, which an average then leaves out.
+    # Regions with fewer samples than the most repeat their last one, which an average then leaves
+    # out.
     count = build.maximum(count, 1)
     at = (
         start
@@ -167,11 +182,15 @@ def roi_align(
         span = end - start if centred else build.maximum(end - start, 1)
         along, share = _region_taps(start, span, bins, sampling_ratio, length(x, axis))
         share = share if mode == "avg" else build.as_value([[[1]]], x)
-        taps.append([(build.unsqueeze(i, others), build.unsqueeze(w * share, others)) for i, w in along])
+        taps.append(
+            [(build.unsqueeze(i, others), build.unsqueeze(w * share, others)) for i, w in along]
+        )
     terms = _weighted(ops.FeatureEncode()(x), build.unsqueeze(as_index(batch), range(1, 5)), taps)
     if choice({"avg": True, "max": False}, mode, "mode"):
         return ops.FeatureDecode()(total(_sum(terms), (2, 4)))
-    return ops.FeatureDecode()(ops.Reduce(ops.ReduceFunc.MAX, (2, 4))(ops.Elementwise("max")(*terms)))
+    return ops.FeatureDecode()(
+        ops.Reduce(ops.ReduceFunc.MAX, (2, 4))(ops.Elementwise("max")(*terms))
+    )
 
 
 @handles("DeformConv")
@@ -188,21 +207,40 @@ def deformable_convolution(
     offset_group: int = 1,
     **geometry: Geometry,
 ) -> Value:
-    (batch, channels, *sizes), (outputs, _, *window), steps = x.shape, w.static_shape, shifts.shape[2:]
+    (batch, channels, *sizes), (outputs, _, *window), steps = (
+        x.shape,
+        w.static_shape,
+        shifts.shape[2:],
+    )
     count, cells, points = len(sizes), dims.product(window), dims.product(steps)
-    require(count <= 3 and min(group, offset_group) > 0, "it has no group, or over three spatial axes")
+    require(
+        count <= 3 and min(group, offset_group) > 0, "it has no group, or over three spatial axes"
+    )
     # Each group of offsets is an image of its own; its samples are [images, cells, points].
     images = batch * offset_group
     image = ops.FeatureEncode()(build.reshape(x, [images, channels // offset_group, *sizes]))
-    moves = ops.TensorUnstack(2, count).results(build.reshape(shifts, [images, cells, count, points], x))
+    moves = ops.TensorUnstack(2, count).results(
+        build.reshape(shifts, [images, cells, count, points], x)
+    )
     taps = []
-    grid = window_cells(x, steps, tuple(window), sliding(x.shape[2:], w.shape[2:], **geometry), shifts)
+    grid = window_cells(
+        x, steps, tuple(window), sliding(x.shape[2:], w.shape[2:], **geometry), shifts
+    )
     for axis, (cell, move) in enumerate(zip(grid, moves), 2):
-        at = build.cast(flattened(build.broadcast(cell, [*window, *steps], shifts), count), x.dtype) + move
-        taps.append([_zero_outside(place, weight, length(x, axis)) for place, weight in _neighbours(at, 1)])
+        at = (
+            build.cast(flattened(build.broadcast(cell, [*window, *steps], shifts), count), x.dtype)
+            + move
+        )
+        taps.append(
+            [_zero_outside(place, weight, length(x, axis)) for place, weight in _neighbours(at, 1)]
+        )
     samples = _sum(_weighted(image, iota(length(image, 0), 2), taps))
     samples = samples * build.reshape(mask, [images, cells, points, 1], x) if mask else samples
-    columns = build.reshape(build.move_axis(samples, 3, 1), [batch, group, channels // group * cells, points], x)
-    y = ops.MatMul()(build.reshape(w, [group, outputs // group, channels // group * cells]), columns)
+    columns = build.reshape(
+        build.move_axis(samples, 3, 1), [batch, group, channels // group * cells, points], x
+    )
+    y = ops.MatMul()(
+        build.reshape(w, [group, outputs // group, channels // group * cells]), columns
+    )
     y = build.reshape(y, [batch, outputs, *steps], x, shifts)
     return y + per_channel(bias, y) if bias else y

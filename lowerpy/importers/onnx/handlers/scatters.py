@@ -1,8 +1,27 @@
-"""Operators that place elements by index, and Unique. The targets can only add into zeros, so most sort."""
+"""Operators that place elements by index, and Unique.
+
+The targets can only add into zeros, so most sort.
+"""
 
 from collections.abc import Sequence
 
-from lowerpy.importers.onnx.common import (
+from lowerpy.importers.onnx.grids import (
+    consecutive_run,
+    counts_from_zero,
+    grid_vectors,
+    vector_along,
+)
+from lowerpy.importers.onnx.handlers.gathers import (
+    element_offsets,
+    from_start,
+    row_offsets,
+    true_places,
+)
+from lowerpy.importers.onnx.handlers.reductions import doublings, mirrored
+from lowerpy.importers.onnx.operands import limited, offsets
+from lowerpy.importers.onnx.registry import choice, handles
+from lowerpy.ir import DType, Value, build, ops
+from lowerpy.ir.build import (
     as_index,
     at_least,
     equal,
@@ -11,18 +30,11 @@ from lowerpy.importers.onnx.common import (
     greater,
     iota,
     length,
-    limited,
-    offsets,
     places,
     shaped,
     unequal,
     vector,
 )
-from lowerpy.importers.onnx.grids import consecutive_run, counts_from_zero, grid_vectors, vector_along
-from lowerpy.importers.onnx.handlers.gathers import element_offsets, from_start, row_offsets, true_places
-from lowerpy.importers.onnx.handlers.reductions import doublings, mirrored
-from lowerpy.importers.onnx.registry import choice, handles
-from lowerpy.ir import DType, Value, build, ops
 from lowerpy.ir.op import normalize_axis
 
 _gather = ops.TensorGather()
@@ -64,35 +76,49 @@ def scattered(x: Value, rows: Value, updates: Value, reduction: str = "none") ->
         for distance in doublings(rows.shape[0]):
             earlier = build.maximum(order - distance, 0)
             joins = ops.EltwiseAnd()(at_least(order, distance), equal(_gather(keys, earlier), keys))
-            updates = build.select(_per_row(joins, x), combine(updates, _gather(updates, earlier)), updates)
+            updates = build.select(
+                _per_row(joins, x), combine(updates, _gather(updates, earlier)), updates
+            )
     # For each row of x, 1 + the index of its update, or 0.
     winner = summed_at(keys, build.select(unequal(keys, following), order + 1, 0), count)
     touched = greater(winner, 0)
-    y = _gather(build.concat([x, updates], 0), build.select(touched, winner + (count - 1), iota(count)))
+    y = _gather(
+        build.concat([x, updates], 0), build.select(touched, winner + (count - 1), iota(count))
+    )
     return build.select(_per_row(touched, x), combine(x, y), x) if combine else y
 
 
 @handles("ScatterElements", "Scatter")
-def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
     rows, axis = flattened(element_offsets(x, indices, axis)), normalize_axis(axis, x.rank)
-    is_across = all(x.shape[a] in (indices.shape[a], updates.shape[a]) for a in range(x.rank) if a != axis)
+    is_across = all(
+        x.shape[a] in (indices.shape[a], updates.shape[a]) for a in range(x.rank) if a != axis
+    )
     if is_across and updates.rank == x.rank and (vector := vector_along(indices, axis, updates)):
         if reduction == "none":
             return _assigned(x, [*(iota(length(x, a)) for a in range(axis)), vector], updates)
         table, new = (build.move_axis(part, axis, 0) for part in (x, updates))
-        return build.move_axis(scattered(table, from_start(vector, length(x, axis)), new, reduction), 0, axis)
+        return build.move_axis(
+            scattered(table, from_start(vector, length(x, axis)), new, reduction), 0, axis
+        )
     return build.reshape(scattered(flattened(x), rows, flattened(updates), reduction), x.shape, x)
 
 
 def _assigned(x: Value, vectors: Sequence[Value], updates: Value, axis: int = 0) -> Value:
-    """`x` with `updates` on a grid, one axis at a time, so that only the vectors have to be sorted."""
+    """`x` with `updates` on a grid, one axis at a time, so that only the vectors
+    have to be sorted.
+    """
     if axis == len(vectors):
         return updates
     vector, size = vectors[axis], x.shape[axis]
     if vector.size == size and counts_from_zero(vector):
         return _assigned(x, vectors, updates, axis + 1)
     if isinstance(size, int) and (run := consecutive_run(vector, size)):
-        middle = _assigned(build.slice_axis(x, axis, run.start, run.stop), vectors, updates, axis + 1)
+        middle = _assigned(
+            build.slice_axis(x, axis, run.start, run.stop), vectors, updates, axis + 1
+        )
         before = [build.slice_axis(x, axis, 0, run.start)] if run.start else []
         after = [build.slice_axis(x, axis, run.stop)] if run.stop < size else []
         return build.concat([*before, middle, *after], axis)
@@ -115,9 +141,16 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
 
 @handles("TensorScatter")
 def tensor_scatter(
-    cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
 ) -> Value:
-    """Each place of the cache takes the update's element at its distance from the start, if there is one."""
+    """Each place of the cache takes the update's element at its distance from the start, if there
+    is one.
+    """
     axis = normalize_axis(axis, cache.rank)
     distance = places(cache, axis)
     if starts:
@@ -141,7 +174,9 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]
         keys = _gather(ops.TensorGather(1)(table, build.ints(column)), order)
         order = _gather(order, _descending(mirrored(keys))[1])
     previous = _gather(order, build.maximum(iota(count) - 1, 0))
-    differs = build.reduce(ops.ReduceFunc.ANY, unequal(_gather(table, order), _gather(table, previous)), [1])
+    differs = build.reduce(
+        ops.ReduceFunc.ANY, unequal(_gather(table, order), _gather(table, previous)), [1]
+    )
     begins = ops.EltwiseOr()(build.squeeze(differs, [1]), equal(iota(count), 0))
 
     starts = true_places(begins)
@@ -152,4 +187,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]
         by_first = _descending(-first)[1]
         first, counts = _gather(first, by_first), _gather(counts, by_first)
         inverse = _gather(summed_at(by_first, places(first, 0), length(first, 0)), inverse)
-    return [ops.TensorGather(axis)(x, first), *(build.cast(y, DType.INT64) for y in (first, inverse, counts))]
+    return [
+        ops.TensorGather(axis)(x, first),
+        *(build.cast(y, DType.INT64) for y in (first, inverse, counts)),
+    ]

@@ -1,19 +1,24 @@
-"""Sequences and optionals. No target has them, so their lengths and presence are worked out here."""
+"""Sequences and optionals. No target has them, so their lengths and presence are
+worked out here.
+"""
 
 from typing import Any
 
 from lowerpy.errors import NotKnown
-from lowerpy.importers.onnx.common import flattened, known, limited
 from lowerpy.importers.onnx.flow import Subgraph
 from lowerpy.importers.onnx.handlers.slicing import concat, split_parts
+from lowerpy.importers.onnx.operands import known, limited
 from lowerpy.importers.onnx.registry import Item, Pile, Tensors, handles
 from lowerpy.ir import DType, Value, build, constant
+from lowerpy.ir.build import flattened
 from lowerpy.ir.op import normalize_axis, require
 
 
 def _position(at: Value | None, default: int, sequence: Tensors, spare: int = 0) -> int:
     position = int(known(at, "position").item()) if at else default
-    require(-len(sequence) <= position < len(sequence) + spare, f"position {position} is out of range")
+    require(
+        -len(sequence) <= position < len(sequence) + spare, f"position {position} is out of range"
+    )
     return position + len(sequence) if position < 0 else position
 
 
@@ -49,7 +54,9 @@ def count(sequence: Tensors) -> Value:
 
 
 @handles("SequenceMap")
-def mapped(sequence: Tensors, *others: Value | Tensors, body: Subgraph, outputs: int) -> list[Tensors]:
+def mapped(
+    sequence: Tensors, *others: Value | Tensors, body: Subgraph, outputs: int
+) -> list[Tensors]:
     columns = [(x,) * len(sequence) if isinstance(x, Value) else x for x in (sequence, *others)]
     results = [body.build(lambda x: x, *row) for row in zip(*columns, strict=True)]
     return [tuple(result[index] for result in results) for index in range(outputs)]
@@ -60,7 +67,9 @@ def joined(sequence: Tensors | Pile, *, axis: int, new_axis: int = 0) -> Value:
     if not isinstance(sequence, Pile):
         return concat(*(build.unsqueeze(x, [axis]) if new_axis else x for x in sequence), axis=axis)
     if sequence.rest:
-        raise NotKnown("a loop whose count only the run tells cannot read a sequence that it carries")
+        raise NotKnown(
+            "a loop whose count only the run tells cannot read a sequence that it carries"
+        )
     axis = normalize_axis(axis, sequence.parts[0].rank - (not new_axis))
 
     def run(stacked: Value) -> Value:
@@ -74,9 +83,17 @@ def joined(sequence: Tensors | Pile, *, axis: int, new_axis: int = 0) -> Value:
 
 
 @handles("SplitToSequence")
-def split(x: Value, lengths: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensors]:
+def split(
+    x: Value, lengths: Value | None = None, *, axis: int = 0, keepdims: int = 1
+) -> list[Tensors]:
     if lengths and lengths.rank:
-        return [tuple(split_parts(x, lengths, outputs=limited(build.static_size(lengths, 0), "parts"), axis=axis))]
+        return [
+            tuple(
+                split_parts(
+                    x, lengths, outputs=limited(build.static_size(lengths, 0), "parts"), axis=axis
+                )
+            )
+        ]
     size, each = build.static_size(x, axis), int(known(lengths, "length").item()) if lengths else 1
     require(each > 0, "the length of its parts is not positive")
     sizes = tuple(min(each, size - at * each) for at in range(limited(-(-size // each), "parts")))

@@ -1,20 +1,13 @@
 """Operators that make a tensor, read a shape, or give the same elements another one."""
 
 from lowerpy.errors import NotKnown
-from lowerpy.importers.onnx.common import (
-    as_index,
-    as_scalar,
-    at_least,
-    equal,
-    flattened,
-    known_ints,
-    places,
-    shaped,
-)
+from lowerpy.importers.onnx.operands import known_ints
 from lowerpy.importers.onnx.registry import MICROSOFT, Floats, Ints, Item, choice, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import Dim, DType, Value, build, constant, dims, ops
+from lowerpy.ir.build import as_index, as_scalar, at_least, equal, flattened, places, shaped
 from lowerpy.ir.op import normalize_axis, require
+from lowerpy.ir.value import sizes_in
 
 
 def _as_sizes(x: Value) -> Value:
@@ -38,11 +31,15 @@ def literal(
     value_floats: Floats | None = None,
 ) -> Value:
     (found,) = (
-        x for x in (value, sparse_value, value_int, value_ints, value_float, value_floats) if x is not None
+        x
+        for x in (value, sparse_value, value_int, value_ints, value_float, value_floats)
+        if x is not None
     )
     if isinstance(found, Value):
         return found
-    return constant(found, DType.FLOAT32 if value_int is None and value_ints is None else DType.INT64)
+    return constant(
+        found, DType.FLOAT32 if value_int is None and value_ints is None else DType.INT64
+    )
 
 
 @handles("ConstantOfShape")
@@ -55,12 +52,16 @@ def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
 @handles("Range", domain=MICROSOFT)
 def steps(start: Value, limit: Value, delta: Value | None = None, *, stash_type: int = 1) -> Value:
     dtype = DType.FLOAT32 if start.dtype is DType.FLOAT16 else start.dtype
-    first, last, step = (build.cast(as_scalar(x), dtype) for x in (start, limit, delta or build.ints(1)))
+    first, last, step = (
+        build.cast(as_scalar(x), dtype) for x in (start, limit, delta or build.ints(1))
+    )
     if not (first.is_known and last.is_known):
         # ONNX gives an empty range where the limit lies behind the start, but runtimes fail.
         (a,), (b,), sign = first.entries(), last.entries(), build.scalar(step)
         if sign is None:
-            last = build.select(at_least(step, 0), build.maximum(last, first), build.minimum(last, first))
+            last = build.select(
+                at_least(step, 0), build.maximum(last, first), build.minimum(last, first)
+            )
         elif a is None or b is None or not dims.is_nonnegative((b - a) * (1 if sign > 0 else -1)):
             last = build.maximum(last, first) if sign > 0 else build.minimum(last, first)
     return build.cast(ops.TensorRange()(first, last, step), start.dtype)
@@ -69,7 +70,9 @@ def steps(start: Value, limit: Value, delta: Value | None = None, *, stash_type:
 @handles("EyeLike")
 def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
     require(x.rank == 2, "its input is not a matrix")
-    return build.cast(equal(places(x, 0) + k, places(x, 1)), element_type(dtype) if dtype else x.dtype)
+    return build.cast(
+        equal(places(x, 0) + k, places(x, 1)), element_type(dtype) if dtype else x.dtype
+    )
 
 
 @handles("Trilu")
@@ -84,7 +87,9 @@ def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
     if x.type.is_static:
         return constant(x.static_shape[start:end], DType.INT64)
     sizes = ops.TensorShape()(x)
-    return build.cast(build.slice_axis(sizes, 0, start, end) if start or end is not None else sizes, DType.INT64)
+    return build.cast(
+        build.slice_axis(sizes, 0, start, end) if start or end is not None else sizes, DType.INT64
+    )
 
 
 @handles("Size")
@@ -98,8 +103,10 @@ def size_of(x: Value) -> Value:
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     """Unless `allowzero`, a size of 0 stands for the input's size on that axis."""
     vector = _as_sizes(shape)
-    asked, open_ended = ops.sizes_in(shape), None in shape.entries()
-    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(asked)]
+    asked, open_ended = sizes_in(shape), None in shape.entries()
+    sizes = [
+        x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(asked)
+    ]
     if -1 in sizes and x.type.shape is not None and not open_ended:
         # Sizes often cancel, as in [batch, steps, -1], and leave a number.
         rest = dims.product(size for size in sizes if size != -1)
@@ -125,7 +132,9 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 def squeeze(x: Value, axes_input: Value | None = None, *, axes: Ints = ()) -> Value:
     axes = known_ints(axes_input, axes, "axes")
     if not axes and not x.type.is_static:
-        raise NotKnown(f"without axes, its rank depends on the sizes of {x}; pin them with --input-shape")
+        raise NotKnown(
+            f"without axes, its rank depends on the sizes of {x}; pin them with --input-shape"
+        )
     return build.squeeze(x, axes or [axis for axis, size in enumerate(x.shape) if size == 1])
 
 
@@ -142,7 +151,7 @@ def transpose(x: Value, *, perm: Ints = ()) -> Value:
 @handles("Expand")
 def expand(x: Value, shape: Value) -> Value:
     """Both sides broadcast, so a size of 1 in `shape` keeps the input's."""
-    asked = ops.sizes_in(shape)
+    asked = sizes_in(shape)
     result = dims.broadcast_shapes(x.shape, asked)
     if result == x.shape:
         return x
@@ -164,7 +173,9 @@ def tile(x: Value, repeats: Value) -> Value:
 
 
 def _swap_channel_groups(x: Value, first: dims.Size, second: dims.Size) -> Value:
-    """Channels-last `x`, whose channels run as (first, second), with them running as (second, first)."""
+    """Channels-last `x`, whose channels run as (first, second), with them running as (second,
+    first).
+    """
     if 1 in (first, second):
         return x
     split = build.reshape(x, [dims.product(x.shape[:-1]), first, second])
@@ -188,4 +199,6 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require(blocksize > 0, "its block size is not positive")
     y = ops.SpaceToDepth(blocksize)(ops.FeatureEncode()(x))
-    return ops.FeatureDecode()(_swap_channel_groups(y, blocksize**2, x.shape[1]) if _is_channel_major(mode) else y)
+    return ops.FeatureDecode()(
+        _swap_channel_groups(y, blocksize**2, x.shape[1]) if _is_channel_major(mode) else y
+    )

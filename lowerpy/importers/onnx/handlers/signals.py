@@ -1,17 +1,25 @@
-"""Fourier transforms, as products with a constant matrix: the targets' own take only powers of two."""
+"""Fourier transforms, as products with a constant matrix: the targets' own take only
+powers of two.
+"""
 
 import numpy as np
 
-from lowerpy.importers.onnx.common import as_index, as_scalar, flattened, in_float32, iota, known, length
+from lowerpy.importers.onnx.operands import in_float32, known
 from lowerpy.importers.onnx.registry import handles
 from lowerpy.importers.onnx.tensors import check_computable, element_type
 from lowerpy.ir import Array, Value, build, constant, ops
+from lowerpy.ir.build import as_index, as_scalar, flattened, iota, length
 from lowerpy.ir.op import normalize_axis, require
 
 
 def _basis(size: int, inputs: int, parts: int, inverse: bool, onesided: bool) -> Array:
-    """[outputs, parts of an output, inputs, parts of an input], where the parts are real and imaginary."""
-    require(size > 0 and parts in (1, 2), "its length is not positive, or its last axis is neither 1 nor 2")
+    """[outputs, parts of an output, inputs, parts of an input], where the parts are real and
+    imaginary.
+    """
+    require(
+        size > 0 and parts in (1, 2),
+        "its length is not positive, or its last axis is neither 1 nor 2",
+    )
     outputs = size // 2 + 1 if onesided and not inverse else size
     check_computable(4 * outputs * inputs)
     turns = np.outer(np.arange(outputs), np.arange(inputs)) % size / size
@@ -46,7 +54,13 @@ def fourier(
 ) -> Value:
     axis = int(known(axis_input, "axis").item()) if axis_input else -2 if opset >= 20 else axis
     axis, samples = normalize_axis(axis, x.rank), build.static_size(x, axis)
-    count = int(known(size, "length").item()) if size else 2 * (samples - 1) if inverse and onesided else samples
+    count = (
+        int(known(size, "length").item())
+        if size
+        else 2 * (samples - 1)
+        if inverse and onesided
+        else samples
+    )
     y = _transformed(build.move_axis(x, axis, -2), count, bool(inverse), bool(onesided))
     return build.move_axis(y, -2, axis)
 
@@ -54,26 +68,45 @@ def fourier(
 @handles("STFT")
 @in_float32
 def short_time_fourier(
-    x: Value, hop: Value, window: Value | None = None, frame: Value | None = None, *, onesided: int = 1
+    x: Value,
+    hop: Value,
+    window: Value | None = None,
+    frame: Value | None = None,
+    *,
+    onesided: int = 1,
 ) -> Value:
     x, hop = build.unsqueeze(x, [2]) if x.rank == 2 else x, as_scalar(as_index(hop))
     size = (
-        int(known(frame, "frame length").item()) if frame else build.static_size(window or x, 0 if window else 1)
+        int(known(frame, "frame length").item())
+        if frame
+        else build.static_size(window or x, 0 if window else 1)
     )
     frames = ops.TensorGather(1)(x, iota((length(x, 1) - size) // hop + 1, 1) * hop + iota(size))
-    return _transformed(frames * build.unsqueeze(window, [1]) if window else frames, size, onesided=bool(onesided))
+    return _transformed(
+        frames * build.unsqueeze(window, [1]) if window else frames, size, onesided=bool(onesided)
+    )
 
 
 @handles("MelWeightMatrix")
 def mel_weights(
     bands: Value, size: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = 1
 ) -> Value:
-    count, length, hertz, *edges = (known(x, "inputs").item() for x in (bands, size, rate, low, high))
+    count, length, hertz, *edges = (
+        known(x, "inputs").item() for x in (bands, size, rate, low, high)
+    )
     check_computable((length + 2) * (count + 2))
     first, last = 2595 * np.log10(1 + np.array(edges, float) / 700)
     mels = first + np.arange(count + 2) * (last - first) / (count + 2)
     corners = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // hertz
-    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
-    rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
+    left, peak, right, bins = (
+        corners[:-2],
+        corners[1:-1],
+        corners[2:],
+        np.arange(length // 2 + 1)[:, None],
+    )
+    rising, falling = (
+        (bins - left) / np.maximum(peak - left, 1),
+        (right - bins) / np.maximum(right - peak, 1),
+    )
     weights = np.where(bins == peak, 1, np.minimum(rising, falling).clip(0))
     return constant(weights, element_type(output_datatype))

@@ -3,21 +3,13 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from lowerpy.importers.onnx.common import (
-    as_bound,
-    as_index,
-    as_scalar,
-    entry,
-    given,
-    iota,
-    known_ints,
-    length,
-    shaped,
-    vector,
-)
+from lowerpy.importers.onnx.operands import as_bound, given, known_ints
 from lowerpy.importers.onnx.registry import Ints, choice, handles
 from lowerpy.ir import Dim, Value, build, constant, dims, ops
+from lowerpy.ir.build import as_index, as_scalar, entry, iota, length, shaped, vector
+from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.op import normalize_axis, require
+from lowerpy.ir.value import sizes_in
 
 # As the end of a backward slice, onnxruntime takes these to mean "all the way".
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
@@ -33,11 +25,19 @@ def concat(first: Value, *others: Value, axis: int) -> Value:
 
 @handles("Split")
 def split_parts(
-    x: Value, lengths: Value | None = None, *, outputs: int, axis: int = 0, split: Ints = (), num_outputs: int = 0
+    x: Value,
+    lengths: Value | None = None,
+    *,
+    outputs: int,
+    axis: int = 0,
+    split: Ints = (),
+    num_outputs: int = 0,
 ) -> list[Value]:
     axis, count = normalize_axis(axis, x.rank), num_outputs or outputs
     require(count == outputs, f"it is to make {count} parts, but has {outputs} outputs")
-    sizes = as_index(lengths) if (lengths := given(lengths)) else build.ints(split) if split else None
+    sizes = (
+        as_index(lengths) if (lengths := given(lengths)) else build.ints(split) if split else None
+    )
     if sizes is None and num_outputs and x.shape[axis] % count != 0:
         most = (length(x, axis) + (count - 1)) // count
         sizes = vector([*[most] * (count - 1), length(x, axis) - most * (count - 1)])
@@ -49,8 +49,13 @@ def sliced(x: Value, cuts: dict[int, Cut]) -> Value:
     if not cuts:
         return x
     starts, stops, steps = zip(*(cuts.get(axis, (None, None, 1)) for axis in range(x.rank)))
-    masks = (sum(1 << axis for axis, bound in enumerate(side) if bound is None) for side in (starts, stops))
-    return ops.TensorStridedSlice(*masks)(x, *(vector(n or 0 for n in side) for side in (starts, stops, steps)))
+    masks = (
+        sum(1 << axis for axis, bound in enumerate(side) if bound is None)
+        for side in (starts, stops)
+    )
+    return ops.TensorStridedSlice(*masks)(
+        x, *(vector(n or 0 for n in side) for side in (starts, stops, steps))
+    )
 
 
 def _bounds(x: Value | None, attribute: Ints) -> Sequence[int | Value]:
@@ -60,16 +65,21 @@ def _bounds(x: Value | None, attribute: Ints) -> Sequence[int | Value]:
 
 
 def _cut(x: Value, axis: int, start: int | Value, stop: int | Value, step: int) -> Cut:
-    """One axis of a Slice as Python's slice, with small bounds and None for those that cut nothing."""
+    """One axis of a Slice as Python's slice, with small bounds and None for those
+    that cut nothing.
+    """
     require(step != 0, "a step is 0")
     size = x.shape[axis]
     if step < 0:
-        stop = -ops.ENDLESS if stop in _OPEN_ENDS else stop
-        # Python's backward slice is empty if it starts before the first element; ONNX's starts there.
+        stop = -ENDLESS if stop in _OPEN_ENDS else stop
+        # Python's backward slice is empty if it starts before the first element; ONNX's starts
+        # there.
         if isinstance(start, int) and isinstance(size, int):
             start = max(start, -size)
         elif isinstance(start, Value) or start < -1:
-            start = build.maximum(-length(x, axis), start if isinstance(start, Value) else build.ints(start))
+            start = build.maximum(
+                -length(x, axis), start if isinstance(start, Value) else build.ints(start)
+            )
     if isinstance(size, int) and isinstance(start, int) and isinstance(stop, int):
         kept = range(size)[start:stop:step]
         if len(kept) == size and (step > 0 or size < 2):
@@ -78,7 +88,7 @@ def _cut(x: Value, axis: int, start: int | Value, stop: int | Value, step: int) 
             return (kept[0], kept[0] + 1, 1) if kept else (0, 0, 1)
         return kept.start, None if kept.stop < 0 else kept.stop, step
     whole = isinstance(stop, Value) and stop.entries() == (size,) and step > 0
-    endless = isinstance(stop, int) and stop * step > 0 and abs(stop) >= ops.ENDLESS
+    endless = isinstance(stop, int) and stop * step > 0 and abs(stop) >= ENDLESS
     return None if start == 0 and step > 0 else start, None if whole or endless else stop, step
 
 
@@ -101,9 +111,10 @@ def slice_axes(
 ) -> Value:
     axes = known_ints(axes_input, axes, "axes")
     if begin and end and not (begin.type.is_static and end.type.is_static):
-        # Bounds that were themselves cut from a vector have no fixed length. Axes past them are whole.
+        # Bounds that were themselves cut from a vector have no fixed length. Axes past them are
+        # whole.
         count = len(axes or known_ints(strides, (), "steps")) or x.rank
-        begin, end = _filled_up(begin, 0, count), _filled_up(end, ops.ENDLESS, count)
+        begin, end = _filled_up(begin, 0, count), _filled_up(end, ENDLESS, count)
     first, last = _bounds(begin, starts), _bounds(end, ends)
     along = [normalize_axis(axis, x.rank) for axis in axes or range(len(first))]
     steps = known_ints(strides, (1,) * len(first), "steps")
@@ -124,12 +135,18 @@ def _reflect(place: Value, size: Value) -> Value:
 
 
 def _grown(x: Value, pairs: Sequence[Sequence[Value]], mode: str, fill: Value | None) -> Value:
-    touched = [axis for axis, pair in enumerate(pairs) if any(build.scalar(amount) != 0 for amount in pair)]
+    touched = [
+        axis for axis, pair in enumerate(pairs) if any(build.scalar(amount) != 0 for amount in pair)
+    ]
     if not touched:
         return x
-    amounts = as_index(build.reshape(vector(amount for pair in pairs for amount in pair), [x.rank, 2]))
+    amounts = as_index(
+        build.reshape(vector(amount for pair in pairs for amount in pair), [x.rank, 2])
+    )
     if mode == "constant":
-        return ops.TensorConstantPad()(x, amounts, as_scalar(fill) if fill and build.scalar(fill) != 0 else None)
+        return ops.TensorConstantPad()(
+            x, amounts, as_scalar(fill) if fill and build.scalar(fill) != 0 else None
+        )
 
     def mirrors_once(axis: int) -> bool:
         size, most = x.shape[axis], max(build.scalar(amount) or 0 for amount in pairs[axis])
@@ -144,12 +161,16 @@ def _grown(x: Value, pairs: Sequence[Sequence[Value]], mode: str, fill: Value | 
     return x
 
 
-def padded(x: Value, pairs: Sequence[Sequence[Value]], mode: str = "constant", fill: Value | None = None) -> Value:
+def padded(
+    x: Value, pairs: Sequence[Sequence[Value]], mode: str = "constant", fill: Value | None = None
+) -> Value:
     """`pairs` has int32 scalars (before, after) for each axis. A negative amount cuts."""
 
     def positive(amount: Value) -> Value:
         (size,) = amount.entries()
-        return amount if size is not None and dims.is_nonnegative(size) else build.maximum(amount, 0)
+        return (
+            amount if size is not None and dims.is_nonnegative(size) else build.maximum(amount, 0)
+        )
 
     added = [[positive(amount) for amount in pair] for pair in pairs]
 
@@ -159,11 +180,18 @@ def padded(x: Value, pairs: Sequence[Sequence[Value]], mode: str = "constant", f
             for a, (old, new) in enumerate(zip(pairs, added))
             if [*old] != new
         }
-        return sliced(x, {axis: (before, length(x, axis) - after, 1) for axis, (before, after) in ends.items()})
+        return sliced(
+            x,
+            {axis: (before, length(x, axis) - after, 1) for axis, (before, after) in ends.items()},
+        )
 
     # A cut may reach into constant padding; the other modes repeat only what is left after it.
-    y = cut(_grown(x, added, mode, fill)) if mode == "constant" else _grown(cut(x), added, mode, fill)
-    return shaped(y, (size + sum(ops.sizes_in(vector(pair))) for size, pair in zip(x.shape, pairs)))
+    y = (
+        cut(_grown(x, added, mode, fill))
+        if mode == "constant"
+        else _grown(cut(x), added, mode, fill)
+    )
+    return shaped(y, (size + sum(sizes_in(vector(pair))) for size, pair in zip(x.shape, pairs)))
 
 
 @handles("Pad")
@@ -180,7 +208,8 @@ def pad(
     along = known_ints(axes, tuple(range(x.rank)), "axes")
     amounts = as_index(amounts) if amounts else build.ints(pads)
     numbers = [
-        build.ints(n) if isinstance(n, int) else entry(amounts, at) for at, n in enumerate(amounts.entries())
+        build.ints(n) if isinstance(n, int) else entry(amounts, at)
+        for at, n in enumerate(amounts.entries())
     ]
     require(len(numbers) == 2 * len(along), f"it has {len(numbers)} amounts for {len(along)} axes")
     pairs = [(build.ints(0), build.ints(0))] * x.rank
@@ -191,5 +220,8 @@ def pad(
 
 @handles("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
-    require({batch_axis, time_axis} == {0, 1} and x.rank > 1, "its batch and time axes are not the first two")
+    require(
+        {batch_axis, time_axis} == {0, 1} and x.rank > 1,
+        "its batch and time axes are not the first two",
+    )
     return ops.TensorReverseSequence(time_axis, batch_axis)(x, as_index(lengths))

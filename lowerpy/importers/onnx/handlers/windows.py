@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from lowerpy.importers.onnx.common import iota, number
 from lowerpy.importers.onnx.registry import Ints, choice
 from lowerpy.ir import Shape, Value, ops
+from lowerpy.ir.build import iota, number
 from lowerpy.ir.op import require
-from lowerpy.ir.ops import Padding, Pads
+from lowerpy.ir.ops.spatial import Padding, Pads
 
 
 class Sliding(NamedTuple):
@@ -33,24 +33,41 @@ def sliding(
     strides: Ints = (),
 ) -> Sliding:
     count = len(sizes)
-    stride, dilation, pads = strides or (1,) * count, dilations or (1,) * count, pads or (0,) * 2 * count
+    stride, dilation, pads = (
+        strides or (1,) * count,
+        dilations or (1,) * count,
+        pads or (0,) * 2 * count,
+    )
     fits = count == len(window) == len(stride) == len(dilation) == len(pads) / 2 > 0
     require(fits, f"its window, strides, dilations or pads do not fit {count} spatial axes")
     numbers = (*stride, *dilation, *(n for n in window if isinstance(n, int)))
-    require(all(type(n) is int and 0 < n < 2**31 for n in numbers), "a window, stride or dilation is out of range")
+    require(
+        all(type(n) is int and 0 < n < 2**31 for n in numbers),
+        "a window, stride or dilation is out of range",
+    )
     require(all(type(n) is int and 0 <= n < 2**31 for n in pads), "a padding is out of range")
     explicit = tuple(zip(pads, pads[count:])) if any(pads) else "valid"
-    paddings = {"NOTSET": explicit, "": explicit, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same"}
+    paddings = {
+        "NOTSET": explicit,
+        "": explicit,
+        "VALID": "valid",
+        "SAME_UPPER": "same",
+        "SAME_LOWER": "same",
+    }
     result = Sliding(stride, dilation, choice(paddings, auto_pad, "padding"))
     if auto_pad == "SAME_LOWER":
-        return result._replace(padding=tuple((after, before) for before, after in result.pads(sizes, window)))
+        return result._replace(
+            padding=tuple((after, before) for before, after in result.pads(sizes, window))
+        )
     return result
 
 
 Geometry: TypeAlias = Annotated[Any, sliding]
 
 
-def window_cells(x: Value, steps: Shape, window: Ints, slide: Sliding, *sources: Value) -> list[Value]:
+def window_cells(
+    x: Value, steps: Shape, window: Ints, slide: Sliding, *sources: Value
+) -> list[Value]:
     """For each spatial axis of channels-first `x`, the coordinate of every cell of every window.
 
     They broadcast to [*window, *steps], and lie outside `x` where a cell is padding.

@@ -1,0 +1,1 @@
+"""Any reader of circle or TFLite files."""

@@ -1,0 +1,123 @@
+"""What the builtin kernels of LiteRT run, with XNNPACK and without."""
+
+from lowerpy.ir import Node, ops
+from lowerpy.passes.legalize import limits, moving
+from lowerpy.passes.legalize.limits import BIAS, NAMED_PADDING, ONE_SCALE, UNDILATED, WEIGHTS
+from lowerpy.passes.target import Limit, runs
+
+QUANTIZED = "qi8 qu8 qi16"
+INTEGERS = "i32 i64 i8 u8 i16"
+NUMBERS = f"f32 {INTEGERS} {QUANTIZED}"
+EVERY = f"{NUMBERS} bool"
+WEIGHTED = "f32 qi8 qu8 qi16*qi8"
+COMPARISONS = (
+    "EltwiseEqual EltwiseNotEqual EltwiseLess EltwiseLessEqual EltwiseGreater EltwiseGreaterEqual"
+)
+
+_FROM_ONE_SCALE = Limit(
+    "one scale on each side, or floats to start from",
+    lambda node: not node.inputs[0].quant or limits.PER_TENSOR.holds(node),
+)
+_TO_FLOAT = Limit(
+    "a float result", lambda node: not node.output.quant and node.inputs[1].quant.axis == 0
+)
+
+
+def _has_nibble_weights(node: Node) -> bool:
+    w = node.inputs[1]
+    quant, width = w.quant, w.shape[1]
+    fits = (
+        quant.axis == 1 and quant.block % 32 == 0 and width % quant.block == 0
+        if quant.block
+        else not quant.axis
+    )
+    return bool(w.is_constant and fits and width % 2 == 0 and not quant.zero_point.any())
+
+
+_NIBBLES = Limit(
+    "symmetric constant weights of even width, by channel or in blocks of 32", _has_nibble_weights
+)
+NO_EMPTY_UNSTACK = Limit(
+    "a tensor that cannot be empty",
+    lambda node: not isinstance(node.op, ops.TensorUnstack) or node.inputs[0].type.is_static,
+    (moving.unstack_by_splitting,),
+)
+
+KERNELS = [
+    runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseCeil EltwiseRound EltwiseSquare ELU", "f32"),
+    runs("EltwiseExp EltwiseLog EltwiseSqrt EltwiseRsqrt", "f32 qi8 qi16"),
+    runs("EltwiseAbs", "f32 i32 qi8 qi16"),
+    runs("EltwiseNeg ZerosLike", "f32 i32 i64"),
+    runs("EltwiseSign", "f32 i32"),
+    runs("EltwiseNot EltwiseAnd EltwiseOr", "bool"),
+    runs("ReLU ReLU6 LeakyReLU GELU", f"f32 {QUANTIZED}"),
+    runs("ReLUN1To1 ReLU0To1 HardSwish", "f32 qi8 qu8"),
+    runs("Tanh Sigmoid", "f32 qi8 qu8", limits.FIXED_SCALE),
+    runs("ComplexAbs ComplexReal ComplexImag", "c64"),
+    runs("Cast", f"f32 f16 f64 {INTEGERS} u16 u32 bool"),
+    runs("Quantize", "f32 qi8 qu8", limits.NO_BLOCKS, _FROM_ONE_SCALE),
+    runs("Quantize", "f32 qi8 qi16", limits.PER_TENSOR),
+    runs("Dequantize", "f32 f16 qi8 qu8", limits.NO_BLOCKS),
+    runs("Dequantize", "f32 qi16", limits.PER_TENSOR),
+    runs("EltwiseAdd EltwiseSub EltwiseMul", f"f32 i32 i64 {QUANTIZED}", rank=6),
+    runs("EltwiseDiv EltwisePow EltwiseFloorDiv", "f32 i32", rank=6),
+    runs("EltwiseFloorMod", "f32 i32 i64", rank=6),
+    runs("EltwiseSquaredDifference", "f32 i32 qi8", rank=6),
+    runs("EltwiseMax EltwiseMin", NUMBERS, ONE_SCALE, rank=6),
+    runs("EltwiseBitXor EltwiseRightShift", "i32 i8 u8 i16"),
+    runs("EltwiseAtan2", "f32", limits.SAME_SHAPES),
+    runs("PReLU", "f32 qi8 qu8", limits.FULL_FIRST, rank=6),
+    runs(COMPARISONS, "f32 i32 i64 qi8 qu8"),
+    runs("EltwiseEqual EltwiseNotEqual", "bool"),
+    runs("EltwiseSelect", EVERY, ONE_SCALE),
+    runs(
+        "TensorReduce.MEAN TensorReduce.SUM", f"f32 i32 i64 {QUANTIZED}", limits.SOME_AXIS, rank=6
+    ),
+    runs("TensorReduce.MAX TensorReduce.MIN", NUMBERS, limits.SOME_AXIS, ONE_SCALE, rank=6),
+    runs("TensorReduce.PROD", "f32 i32 i64", limits.SOME_AXIS),
+    runs("TensorReduce.ANY TensorReduce.ALL", "bool", limits.SOME_AXIS),
+    runs("TensorArgReduce", "f32 i32 i8 u8 qi8 qu8"),
+    runs("TensorCumSum", "f32 i32 i64"),
+    runs("TensorSoftmax", f"f32 {QUANTIZED}", limits.LAST_AXIS, limits.FIXED_SCALE, rank=6),
+    runs("TensorLogSoftmax", "f32 qi8", limits.LAST_AXIS, limits.FIXED_SCALE),
+    runs("L2Normalize", "f32 qi8 qu8", limits.FIXED_SCALE, rank=4),
+    runs("LocalResponseNorm", "f32", limits.IMAGE),
+    runs("Conv2D", WEIGHTED, WEIGHTS, NAMED_PADDING, BIAS),
+    runs("Conv2D", "f32*qi8", WEIGHTS, NAMED_PADDING, BIAS),
+    runs("DepthwiseConv2D", WEIGHTED, WEIGHTS, NAMED_PADDING, BIAS),
+    runs("DepthwiseConv2D", "f32*qi8", WEIGHTS, NAMED_PADDING, BIAS, limits.SCALE_PER_CHANNEL),
+    runs("TransposedConv2D", f"{WEIGHTED} f32*qi8", WEIGHTS, UNDILATED, NAMED_PADDING),
+    runs("Conv3D", "f32", NAMED_PADDING),
+    runs("TransposedConv3D", "f32", UNDILATED, NAMED_PADDING),
+    runs("FullyConnected", f"{WEIGHTED} f32*qi8", WEIGHTS, rank=6),
+    runs("FullyConnected", "f32*qi4", _NIBBLES, rank=6),
+    runs("MatMul", "f32 qi8 qi16", rank=5),
+    runs("MaxPool2D AvgPool2D", f"f32 {QUANTIZED}", UNDILATED, NAMED_PADDING, ONE_SCALE),
+    runs("L2Pool2D", "f32", UNDILATED, NAMED_PADDING),
+    runs("ResizeBilinear ResizeNearest", f"f32 {QUANTIZED}", ONE_SCALE),
+    runs("DepthToSpace SpaceToDepth", "f32 i32 i64 i8 u8 qi8 qu8"),
+    runs("SpaceToBatch BatchToSpace", "f32 i32 qi8 qu8", ONE_SCALE, rank=4),
+    runs("RFFT2D NonMaxSuppression", "f32"),
+    runs("TensorShape TensorReshape TensorSqueeze TensorUnsqueeze TensorReinterpret", "any"),
+    runs("TensorTranspose TensorSlice", EVERY, rank=6),
+    runs("TensorStridedSlice TensorConstantPad", EVERY, ONE_SCALE, rank=5),
+    runs("TensorBroadcast", EVERY, rank=8),
+    runs("TensorConcat", EVERY, ONE_SCALE, rank=6),
+    runs("TensorTile TensorFill TensorMirrorPad TensorUpdateSlice", EVERY, ONE_SCALE),
+    runs("TensorGather TensorGatherND", f"{EVERY} f16"),
+    runs("TensorReverse", EVERY, limits.ONE_AXIS),
+    runs("TensorStack TensorSplit", NUMBERS, ONE_SCALE, rank=6),
+    runs("TensorUnstack", f"f32 i32 i8 u8 i16 bool {QUANTIZED}"),
+    runs("TensorRange TensorScatterND TensorReverseSequence", "f32 i32 i64"),
+    runs("TensorOneHot", "f32 i32 i64 u8 bool"),
+    runs("TensorNonZero", "f32 i32 i64 i8 u8 bool"),
+    runs("TensorTopK", "f32 i32 i64 i8 u8 qi8"),
+    runs("EmbeddingLookup", "f32 i32"),
+    runs("EmbeddingLookup", "qi8", limits.NO_BLOCKS, _TO_FLOAT),
+    runs("If While CallOnce VariableHandle ReadVariable AssignVariable SequenceLSTM SVDF", "any"),
+    runs("RandomUniform RandomNormal", "i32"),
+    runs("custom:TFLite_Detection_PostProcess", "any"),
+]
+
+
+LIMITS = (*limits.COMMON, limits.SYMMETRIC_INT16)

@@ -1,0 +1,1 @@
+"""onert's cpu back end."""

@@ -1,0 +1,152 @@
+"""Ways around the faults of onert 0.1.0 on tensors that turn out empty, as when a detector finds
+nothing.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowerpy.ir import Dim, DType, Node, Op, Shape, Value, build, constant, ops
+from lowerpy.ir.build import cast, filled, index_at, ints, iota, length
+from lowerpy.ir.ops import ReduceFunc
+from lowerpy.passes.legalize import limits, ranks
+from lowerpy.passes.rules import rule
+from lowerpy.passes.target import Limit
+
+_ACROSS_AXES = (ops.TensorReduce, ops.TensorSoftmax)
+_FILLED_TYPES = (DType.FLOAT32, DType.INT32, DType.INT64)
+
+
+def _dynamic_partners(x: Value, node: Node) -> dict[int, Dim]:
+    """The dynamic sizes that `x` is broadcast to, by axis of the result."""
+
+    def aligned(value: Value) -> Shape:
+        return (1,) * (node.output.rank - value.rank) + value.shape
+
+    sizes = ((axis, size) for other in node.operands for axis, size in enumerate(aligned(other)))
+    return {axis: size for axis, size in sizes if isinstance(size, Dim) and aligned(x)[axis] == 1}
+
+
+def _broadcasts_safely(node: Node) -> bool:
+    """onert takes the broadcast of 0 and 1 to be 1."""
+    if not isinstance(node.op, ops.Eltwise) or any(x.type.shape is None for x in node.operands):
+        return True
+    return not any(_dynamic_partners(x, node) for x in node.operands)
+
+
+@rule(ops.Eltwise, quantized=True)
+def stretch_to_dynamic_sizes(op: Op, *inputs: Value, node: Node) -> tuple[Value, ...]:
+    """op(a, b)  ->  op(a, b repeated along a's dynamic axes)."""
+
+    def stretched(x: Value) -> Value:
+        if not (sizes := _dynamic_partners(x, node)):
+            return x
+        if x.size == 1 and x.dtype in _FILLED_TYPES and not x.quant:
+            shape = [sizes.get(axis, 1) for axis in range(node.output.rank)]
+            return ops.TensorFill()(build.sizes(shape, *inputs), build.reshape(x, []))
+        x = build.with_rank(x, node.output.rank)
+        for axis, size in sizes.items():
+            x = ops.TensorGather(axis)(x, filled([size], 0, DType.INT32, *inputs))
+        return x
+
+    return node.rebuilt(*map(stretched, inputs))
+
+
+def _broadcasts_at_low_rank(node: Node) -> bool:
+    """Above rank 4, broadcasting is not known to be safe on empty tensors."""
+    is_risky = isinstance(node.op, ops.Eltwise) and len(node.output.type.shape or ()) > 4
+    return not is_risky or node.output.type.is_static or bool(limits.SAME_SHAPES.holds(node))
+
+
+@rule(ops.TensorBroadcast, quantized=True)
+def broadcast_by_gathering(op: Op, x: Value, shape: Value, *, node: Node) -> Value:
+    """broadcast  ->  a gather along each axis that may grow."""
+    x = build.with_rank(x, node.output.rank)
+    for axis, size in enumerate(node.output.shape):
+        if size != x.shape[axis]:
+            x = ops.TensorGather(axis)(
+                x, build.minimum(iota(index_at(shape, axis)), length(x, axis) - 1)
+            )
+    return x
+
+
+def _can_be_guarded(node: Node) -> bool:
+    is_at_risk = isinstance(node.op, ops.EltwiseSquaredDifference)
+    is_at_risk |= isinstance(node.op, _ACROSS_AXES) and (
+        node.is_quantized or len(node.output.type.shape or ()) > 5
+    )
+    return not is_at_risk or node.inputs[0].type.is_static
+
+
+LIMITS = (
+    Limit(
+        "no broadcasting along an axis that may be empty",
+        _broadcasts_safely,
+        (stretch_to_dynamic_sizes,),
+    ),
+    Limit(
+        "a rank of at most 4 to broadcast",
+        _broadcasts_at_low_rank,
+        (ranks.merge_eltwise_axes, ranks.broadcast_operands),
+    ),
+    Limit(
+        "a result that cannot be empty",
+        lambda node: not isinstance(node.op, ops.TensorBroadcast) or node.output.type.is_static,
+        (broadcast_by_gathering,),
+    ),
+    Limit("a tensor that cannot be empty", _can_be_guarded),
+)
+
+
+@rule(ops.TensorStridedSlice, quantized=True)
+def bar_shortcut(op: ops.TensorStridedSlice, x: Value, *bounds: Value, node: Node) -> Value | None:
+    """A slice that may keep no row  ->  one with a last axis whose step is not 1.
+
+    With a step of 1, onert copies a row all the same.
+    """
+    sizes = (size for axis, size in enumerate(x.shape[:-1]) if not op.shrink_axis_mask >> axis & 1)
+    kept = zip(sizes, node.output.type.shape or ())
+    if x.rank > 4 or all(isinstance(new, int) or new == old for old, new in kept):
+        return None
+    longer = (build.concat([vector, ints([last])], 0) for vector, last in zip(bounds, (0, 1, 2)))
+    every = 2**x.rank - 1
+    plain = op.replace(**{name: mask & every for name, mask in op.attributes.items()})
+    return build.squeeze(plain(build.unsqueeze(x, [-1]), *longer), [-1])
+
+
+def _is_occupied(x: Value) -> Value:
+    """For each axis, 0 if it is empty and 1 if not."""
+    return build.minimum(ops.TensorShape()(x), 1)
+
+
+@rule(ops.TensorStridedSlice, quantized=True)
+def slice_backwards_if_empty(
+    op: Op, x: Value, begin: Value, end: Value, strides: Value, *, node: Node
+) -> Sequence[Value] | None:
+    """A slice  ->  one that goes backwards from 0 on an empty axis, or onert takes one element."""
+    if x.type.is_static or x.type.shape is None:
+        return None
+    occupied = _is_occupied(x)
+    return node.rebuilt(x, begin * occupied, end, strides * occupied + (occupied - 1))
+
+
+@rule(*_ACROSS_AXES, quantized=True)
+def compute_on_a_stand_in(op: Op, x: Value, *, node: Node) -> Value | None:
+    """op(x)  ->  op(x with one neutral element on each empty axis), which the result then loses."""
+    if x.type.is_static:
+        return None
+    y = node.output
+    carrier = DType.INT32 if x.dtype is DType.BOOL else x.dtype
+    lowest = -np.inf if carrier.is_float else carrier.bounds[0]
+    neutrals = {ReduceFunc.PROD: 1, ReduceFunc.ALL: 1, ReduceFunc.MAX: lowest}
+    neutral = constant(neutrals.get(op.func, 0) if isinstance(op, ops.TensorReduce) else 0, carrier)
+    padded, lacking = cast(x, carrier), 1 - _is_occupied(x)
+    for axis in (axis for axis, size in enumerate(x.shape) if isinstance(size, Dim)):
+        own = np.arange(x.rank) == axis
+        block = ops.TensorFill()(ops.TensorShape()(padded) * ~own + lacking * own, neutral)
+        padded = build.concat([padded, block], axis)
+    result = op(cast(padded, x.dtype))
+    if not y.type.is_static:
+        bounds = ints([0] * x.rank), build.sizes(y.shape, x), ints([1] * x.rank)
+        result = cast(ops.TensorStridedSlice()(cast(result, carrier), *bounds), x.dtype)
+    return result
