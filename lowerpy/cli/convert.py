@@ -21,6 +21,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @click.argument("destination", type=options.PATH)
 @options.target
 @options.input_shapes
+@options.io_type
 @click.option(
     "--channels-last", "all_channels_last", is_flag=True, help="Make image inputs and outputs NHWC."
 )

@@ -47,6 +47,12 @@ input_shapes = click.option(
     callback=_parse_shapes,
     help="Pin or change an input's shape; -1 leaves a size as it is. Repeat for more inputs.",
 )
+io_type = click.option(
+    "--io-type",
+    metavar="[NAME=]TYPE",
+    multiple=True,
+    help="Make inputs and outputs float32, int32, int8, uint8 or int16. Repeat for more.",
+)
 target = click.option(
     "--target",
     type=_Targets(),

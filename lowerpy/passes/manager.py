@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from lowerpy.errors import within
-from lowerpy.ir import Graph, Model, Node
+from lowerpy.ir import Array, Graph, Model, Node
 from lowerpy.ir.verifier import verify
 from lowerpy.passes.findings import Findings
 from lowerpy.passes.rules import Rule, rewrite
 from lowerpy.passes.target import Target
+
+# A type for every input and output that it suits, NAME=TYPE for one, several such, or a mapping.
+IoType = str | Sequence[str] | Mapping[str, str] | None
 
 
 class Context:
@@ -24,10 +27,15 @@ class Context:
         optimize: bool = True,
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         channels_last: bool | Sequence[str] = False,
+        io_type: IoType = None,
     ) -> None:
         self.target, self.optimize = target, optimize
         self.format = format  # Of the destination: "tflite", "circle" or "nnpackage".
         self.input_shapes, self.channels_last = input_shapes or {}, channels_last
+        self.io_type = io_type
+        # The first value of each input that carries state, and that input's name by its output's.
+        self.state: dict[str, Array] = {}
+        self.state_pairs: dict[str, str] = {}
         # The source is in a runtime's own operators, so they are only ever taken away.
         self.keep_operators = False
         # The source is in the very format that the target reads.

@@ -4,7 +4,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from lowerpy.errors import InvalidInput
 from lowerpy.ir import Model
-from lowerpy.passes import fold, fuse, layout, legacy, quantization, shapes, simplify, targets
+from lowerpy.passes import (
+    fold,
+    fuse,
+    interface,
+    layout,
+    legacy,
+    quantization,
+    shapes,
+    simplify,
+    targets,
+)
 from lowerpy.passes.legalize import fit
 from lowerpy.passes.manager import Context, Pass, PassRecord, run_passes
 
@@ -15,6 +25,7 @@ LOWER = (
     legacy.LOWER_REDUCE,
     legacy.LOWER_LEGACY,
     layout.CHANNELS_LAST,
+    *interface.AFTER_LOWERING,
 )
 OPTIMIZE = (
     fold.REMOVE_DEAD_CODE,
@@ -28,7 +39,7 @@ OPTIMIZE = (
     *fuse.PASSES,
     layout.PERMUTE_WEIGHTS,
 )
-QUANTIZE = (*quantization.AFTER_FUSION, simplify.PASS)
+QUANTIZE = (*quantization.AFTER_FUSION, simplify.PASS, *interface.AFTER_QUANTIZING)
 # Sharing changes no operator, so the graph still fits, and it sees the weights as they will be
 # written.
 FIT = (fit.PASS, simplify.SHARE_WEIGHTS)

@@ -13,7 +13,7 @@ from lowerpy.files import PathLike, replacing, replacing_folder
 from lowerpy.importers import load, model_file
 from lowerpy.ir import Model, edit
 from lowerpy.passes import targets
-from lowerpy.passes.manager import Context, PassRecord
+from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.target import Target
 
@@ -84,6 +84,7 @@ def convert(
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     channels_last: bool | Sequence[str] = False,
+    io_type: IoType = None,
     strict: bool = False,
     passes: Collection[str] | None = None,
     skip_passes: Collection[str] = (),
@@ -98,6 +99,8 @@ def convert(
     input_shapes: shapes by input name, to pin dynamic dimensions or resize the model.
     inputs, outputs: convert only the part between these tensors.
     channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
+    io_type: "float32", "int32", "int8", "uint8" or "int16" for the inputs and outputs that it
+        suits, "NAME=TYPE" for one, a list of those, or types by name.
     strict: refuse to write a file that the target's runtime will not run.
     passes, skip_passes: the only optional passes to run, and ones to leave out, by name.
     verify_each: run the IR's verifier after each pass.
@@ -117,6 +120,7 @@ def convert(
         optimize=optimize,
         input_shapes=input_shapes,
         channels_last=channels_last,
+        io_type=io_type,
     )
     with young_collections_only():
         if inputs or outputs:

@@ -11,6 +11,7 @@ from lowerpy.ir import Model, Node, ops
 from lowerpy.ir.entries import entry_points
 from lowerpy.passes import fold
 from lowerpy.passes.findings import Findings
+from lowerpy.passes.interface.types import helpful_type
 from lowerpy.passes.legalize import faults, order
 from lowerpy.passes.legalize.late_shapes import Timing, Timings
 from lowerpy.passes.manager import Context, Pass
@@ -206,7 +207,8 @@ def _interface_faults(model: Model, target: Target) -> Iterator[tuple[int, str]]
                 raise Unsupported(f"{end} has rank {value.rank}, and {needs}")
             if ANY not in target.interface and label(value) not in target.interface:
                 kind = "quantized " * bool(value.quant) + value.dtype.name.lower()
-                yield entry.place, f"{end} is {kind}, which {target.name}'s API does not take"
+                hint = f"; see --io-type {helpful_type(value)}" if helpful_type(value) else ""
+                yield entry.place, f"{end} is {kind}, which {target.name}'s API does not take{hint}"
 
 
 PASS = Pass("fit-target", "rewrite what the target lacks into what it has", fit, optional=False)
