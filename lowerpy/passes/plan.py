@@ -10,6 +10,7 @@ from lowerpy.passes import (
     interface,
     layout,
     legacy,
+    pinning,
     quantization,
     shapes,
     simplify,
@@ -20,6 +21,7 @@ from lowerpy.passes.manager import Context, Pass, PassRecord, run_passes
 
 LOWER = (
     shapes.PASS,
+    pinning.PASS,
     legacy.LOWER_COMPOSITES,
     legacy.LOWER_ELEMENTWISE,
     legacy.LOWER_REDUCE,
@@ -45,16 +47,19 @@ QUANTIZE = (*quantization.AFTER_FUSION, simplify.PASS, *interface.AFTER_QUANTIZI
 FIT = (fit.PASS, simplify.SHARE_WEIGHTS)
 
 
-def stages(tuning: Sequence[Pass]) -> dict[str, Sequence[Pass]]:
-    """Every pass by stage, with a target's own `tuning`."""
+def stages(tuning: Sequence[Pass], finishing: Sequence[Pass] = ()) -> dict[str, Sequence[Pass]]:
+    """Every pass by stage, with a target's own `tuning` and `finishing`."""
     tune = (*tuning, fold.REMOVE_DEAD_CODE)
-    return {"lower": LOWER, "optimize": OPTIMIZE, "quantize": QUANTIZE, "tune": tune, "fit": FIT}
+    last = (*FIT, *finishing)
+    return {"lower": LOWER, "optimize": OPTIMIZE, "quantize": QUANTIZE, "tune": tune, "fit": last}
 
 
 def all_passes() -> list[Pass]:
     """Each pass once, those of every target among them, in the order in which they first run."""
     tuning = [step for name in targets.names() for step in targets.get(name).tuning]
-    return list(dict.fromkeys(step for passes in stages(tuning).values() for step in passes))
+    finishing = [step for name in targets.names() for step in targets.get(name).finishing]
+    every = stages(tuning, finishing)
+    return list(dict.fromkeys(step for passes in every.values() for step in passes))
 
 
 def named(name: str, tuning: Sequence[Pass] = ()) -> Pass:
@@ -89,7 +94,7 @@ class Plan:
     ) -> None:
         allow(model, context)
         self.model, self.context = model, context
-        self.stages = stages(context.target.tuning)
+        self.stages = stages(context.target.tuning, context.target.finishing)
         wanted = self._wanted(only)
         for name in skip:
             step = named(name, context.target.tuning)

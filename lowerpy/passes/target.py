@@ -99,6 +99,11 @@ class Target:
     announced. `faults` are worked around in order, and `tuning` passes run before fitting.
     `versions` has the highest version of each builtin operator that the runtime looks up, where
     that is not the newest, and `largest_file` the most bytes that it loads.
+
+    With `fixed_shapes`, a dynamic batch is pinned to 1 and other dynamic inputs are refused.
+    `rewrites` are tried on a misfit before the general ones. An `accelerator` gets no general ones,
+    since it leaves to `fallback` whatever it declines. `finishing` passes run after fitting.
+    `arena` gives the bytes of RAM that the runtime needs for a fitted model.
     """
 
     def __init__(
@@ -117,12 +122,19 @@ class Target:
         tuning: Sequence[Pass] = (),
         versions: Mapping[str, int] | None = None,
         largest_file: int | None = None,
+        fixed_shapes: bool = False,
+        rewrites: Sequence[Rule] = (),
+        accelerator: bool = False,
+        finishing: Sequence[Pass] = (),
+        arena: Callable[[Model], int] | None = None,
     ) -> None:
         self.name, self.limits, self.empty_limits = name, limits, empty_limits
         self.rank, self.interface = rank, tuple(interface.split())
         self.format, self.keeps, self.fallback = format, keeps, fallback
         self.faults, self.prefers, self.tuning = faults, prefers or Preferences(), tuning
         self.versions, self.largest_file = versions or {}, largest_file
+        self.fixed_shapes, self.rewrites, self.accelerator = fixed_shapes, rewrites, accelerator
+        self.finishing, self.arena = finishing, arena
         self.table: dict[str, list[Kernel]] = {}
         for kernel in kernels:
             for row in kernel.names:

@@ -53,4 +53,6 @@ def test_a_pass_that_cannot_be_skipped(name, message):
 
 def test_the_command_lists_each_pass_once():
     listed = [line.split()[0] for line in CliRunner().invoke(main, ["passes"]).output.splitlines()]
-    assert listed == list(dict.fromkeys(chosen()))
+    own = list(dict.fromkeys(chosen()))
+    assert [name for name in listed if name in own] == own
+    assert len(set(listed)) == len(listed) and "order-for-memory" in listed

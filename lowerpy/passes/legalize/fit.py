@@ -71,7 +71,7 @@ class Fitter:
             self.context.target = target
             yield from candidates(node, target)
             self.misfits[node] = wanted
-            target = None if target.kernels(node) else target.fallback
+            target = _next_for(node, target)
         self.timings.add(node)
 
     def legalize(self) -> Counter[str]:
@@ -88,8 +88,8 @@ class Fitter:
         """
         if isinstance(node.op, ops.Opaque) and node.op.custom:
             return True
-        fallback = self.target.fallback
-        return fallback is not None and not self.target.kernels(node) and self.fits(node, fallback)
+        fallback = _next_for(node, self.target)
+        return fallback is not None and self.fits(node, fallback)
 
     def judge(self, announced: Findings) -> None:
         """Announce the misfits that may stay, and refuse the model if it has others."""
@@ -148,6 +148,11 @@ class Fitter:
         return fired
 
 
+def _next_for(node: Node, target: Target) -> Target | None:
+    """The target to hold a node against once it cannot be made to fit this one."""
+    return target.fallback if target.accelerator or not target.kernels(node) else None
+
+
 def _form(node: Node) -> Hashable:
     types = [x and (x.dtype, x.quant, x.is_constant) for x in node.inputs]
     return node.op.name, id(node.origin), *types
@@ -165,6 +170,9 @@ def candidates(node: Node, target: Target) -> Iterator[Rule]:
             yield from limit.fixes
         if rank_of(node) > kernel.rank:
             yield from order.LOWERING_RANK
+    yield from target.rewrites
+    if target.accelerator:
+        return
     if not kernels:
         yield from order.RETYPING
     yield from order.REPLACING

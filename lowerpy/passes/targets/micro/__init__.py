@@ -1,0 +1,1 @@
+"""TFLite Micro, and the forms that Vela maps to an Ethos-U."""
