@@ -1,6 +1,7 @@
 """The process behind `lowerpy` and `python -m lowerpy`."""
 
 import gc
+import io
 import os
 import sys
 
@@ -13,10 +14,17 @@ def run() -> None:
         # NumPy starts a thread for each core, and a conversion has no product large enough to repay
         # that.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     try:
         from lowerpy.cli import main
 
         main(prog_name="lowerpy")
+    except OSError as error:
+        # Python would try the unwritten output again at exit, and fail aloud.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {place}{error.strerror or error}")
     finally:
         gc.freeze()
 

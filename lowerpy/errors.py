@@ -1,7 +1,11 @@
 """Every error that lowerpy raises on purpose."""
 
-from collections.abc import Iterator
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+_OWN_FRAMES = ("lowerpy.", "contextlib")
 
 
 class LowerpyError(Exception):
@@ -29,6 +33,19 @@ class NotKnown(Unsupported):
 
 class InvalidInput(LowerpyError):
     """An argument, a tensor or a path that the caller gave cannot be used."""
+
+
+class WillNotRunWarning(UserWarning):
+    """A file was written that its target's runtime will not run."""
+
+
+def warn_will_not_run(file: object, reasons: Iterable[str]) -> None:
+    """Raise a warning for each reason, at the line that called lowerpy."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_FRAMES):
+        level, frame = level + 1, frame.f_back
+    for reason in reasons:
+        warnings.warn(printable(f"{file} will not run: {reason}"), WillNotRunWarning, level)
 
 
 @contextmanager

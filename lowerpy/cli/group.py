@@ -1,12 +1,14 @@
 """The `lowerpy` command. Each subcommand is a module here that exposes a `command`."""
 
 import importlib
+import warnings
 from typing import Any
 
 import click
 
 from lowerpy import __version__
-from lowerpy.errors import LowerpyError, printable
+from lowerpy.errors import LowerpyError, WillNotRunWarning, printable
+from lowerpy.files import keeping_inputs, unwinding_on_sigterm
 
 _COMMANDS = (
     "convert",
@@ -37,7 +39,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            # The commands print what will not run themselves.
+            quiet = warnings.catch_warnings(action="ignore", category=WillNotRunWarning)
+            with unwinding_on_sigterm(), keeping_inputs(), quiet:
+                return super().invoke(ctx)
         except LowerpyError as error:
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
         except MemoryError:

@@ -1,5 +1,6 @@
 """`lowerpy migrate`."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ import click
 
 from lowerpy.cli import options
 from lowerpy.cli.table import echo_table
-from lowerpy.errors import printable
+from lowerpy.errors import InvalidInput, printable
 
 if TYPE_CHECKING:
     from lowerpy.tools.migrate import Migration
@@ -58,6 +59,8 @@ def command(source: Path, destination: Path, report: Path | None, **settings: An
     from lowerpy.files import replacing
     from lowerpy.tools.migrate import migrate
 
+    if report:
+        _refuse_source_file(report, source)
     # A polite kill cleans up as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -70,6 +73,15 @@ def command(source: Path, destination: Path, report: Path | None, **settings: An
         with replacing(report) as file:
             file.write(json.dumps(done.as_dict(), indent=2).encode() + b"\n")
     raise SystemExit(1 if done.failed else 0)
+
+
+def _refuse_source_file(report: Path, source: Path) -> None:
+    """Any file among the sources may be a model's weights, unless it is an earlier report."""
+    places = (report.resolve(), report.parent.resolve())
+    if report.is_file() and any(place.is_relative_to(source.resolve()) for place in places):
+        with open(report, "rb") as file:
+            if not re.match(rb'\{\s*"version": "[^"]*",\s*"models"|$', file.read(100)):
+                raise InvalidInput(f"{report} is among the sources; choose another report")
 
 
 @contextmanager

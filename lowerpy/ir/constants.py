@@ -6,6 +6,8 @@ size converts in little memory of its own.
 
 import math
 import mmap
+import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -25,10 +27,14 @@ FILE_SIZE = 2**28
 
 
 class _Store:
+    """The budget and the open file of one thread of one process, which no other writes to."""
+
     def __init__(self) -> None:
-        self.in_memory = 0
+        self.process, self.in_memory = os.getpid(), 0
         self.file: Any = None
-        self.mapping: mmap.mmap | None = None
+        self.end = 0
+        # A weak reference, so that the file goes with the last array that views it.
+        self.mapping: Callable[[], mmap.mmap | None] = lambda: None
 
     def has_room(self, size: int) -> bool:
         return size < SMALL or self.in_memory + size <= MEMORY_BUDGET
@@ -39,35 +45,39 @@ class _Store:
     def spill(self, parts: Iterable[Array], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         import tempfile
 
-        size = math.prod(shape) * dtype.itemsize
+        size, mapping = math.prod(shape) * dtype.itemsize, self.mapping()
         try:
-            if self.mapping is None or self.file.tell() + size > len(self.mapping):
-                self.close()
-                self.file = tempfile.TemporaryFile()  # noqa: SIM115
-                self.file.truncate(max(size, FILE_SIZE))
-                self.mapping = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
-            start = self.file.tell()
+            if mapping is None or self.end + size > len(mapping):
+                file = tempfile.TemporaryFile()  # noqa: SIM115
+                file.truncate(max(size, FILE_SIZE))
+                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                weakref.finalize(mapping, file.close)
+                self.file, self.mapping, self.end = file, weakref.ref(mapping), 0
+            # The room is taken first, since computing a part may spill another constant.
+            file, start, at = self.file, self.end, self.end
+            self.end += size + -size % 64
             # Written, not assigned to the mapping, so that a full disk is an error and not a
             # signal.
             for part in parts:
-                self.file.write(np.ascontiguousarray(part, dtype).data)
-            self.file.seek(-size % 64, 1)
-            self.file.flush()
+                file.seek(at)
+                at += file.write(np.ascontiguousarray(part, dtype).data)
+            file.flush()
         except OSError as error:
-            self.mapping = None
+            self.mapping = lambda: None
             raise Unsupported(
                 f"cannot keep weights in {tempfile.gettempdir()}: {error.strerror}"
             ) from None
-        return np.ndarray(shape, dtype, self.mapping, start)
-
-    def close(self) -> None:
-        """Leave the present file to the arrays that view it."""
-        if self.mapping is not None:
-            self.file.close()
-        self.mapping = None
+        return np.ndarray(shape, dtype, mapping, start)
 
 
-_store = _Store()
+_this_thread = threading.local()
+
+
+def _own_store() -> _Store:
+    store: _Store | None = getattr(_this_thread, "store", None)
+    if store is None or store.process != os.getpid():
+        store = _this_thread.store = _Store()
+    return store
 
 
 def _blocks(shape: tuple[int, ...]) -> Iterator[Any]:
@@ -93,8 +103,9 @@ def computed(function: Callable[..., Any], *arrays: Any) -> Array:
         return np.asarray(function(*(x[index] if np.ndim(x) else x for x in spread)))
 
     dtype = part((slice(1),) * len(shape)).dtype
-    if not _store.has_room(math.prod(shape) * dtype.itemsize):
-        return _store.spill(map(part, _blocks(shape)), shape, dtype)
+    store = _own_store()
+    if not store.has_room(math.prod(shape) * dtype.itemsize):
+        return store.spill(map(part, _blocks(shape)), shape, dtype)
     result = np.empty(shape, dtype)
     for index in _blocks(shape):
         result[index] = part(index)
@@ -110,18 +121,19 @@ def kept(array: Array) -> Array:
         return array  # It views a file, or an array that has been here before.
     if owner.nbytes < SMALL or array.dtype.hasobject:
         return array
+    store = _own_store()
     if (
-        not _store.has_room(owner.nbytes)
+        not store.has_room(owner.nbytes)
         and array.nbytes <= owner.nbytes
         and array.ndim
         and array.size
     ):
-        return _store.spill(
+        return store.spill(
             (array[index] for index in _blocks(array.shape)), array.shape, array.dtype
         )
     owner.flags.writeable = False
-    _store.count(owner.nbytes)
-    weakref.finalize(owner, _store.count, -owner.nbytes)
+    store.count(owner.nbytes)
+    weakref.finalize(owner, store.count, -owner.nbytes)
     return array
 
 

@@ -13,6 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from lowerpy.errors import LowerpyError
+from lowerpy.files import move_into_place
+
 # By path, each file that a result was made from or is: its size, its times, and its checksum.
 Stamp = dict[str, list[int]]
 
@@ -184,11 +187,12 @@ def run_job(job: Job, workers: Workers | None = None) -> tuple[Outcome, Stamp]:
             }
             reply = ours.ask(request | job.settings._asdict(), job.timeout)
             if "error" not in reply:
-                job.destination_path.parent.mkdir(parents=True, exist_ok=True)
-                scratch.replace(job.destination_path)
+                move_into_place(scratch, job.destination_path)
                 stamp = _stamp(job.destination_path, *reply.pop("files")) | stamp
     except OSError as error:
         reply = {"error": f"{error.filename2 or error.filename}: {error.strerror}"}
+    except LowerpyError as error:
+        reply = {"error": str(error)}
     finally:
         if not workers:
             ours.stop()

@@ -10,8 +10,8 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from lowerpy import __version__
-from lowerpy.errors import InvalidInput
-from lowerpy.files import PathLike
+from lowerpy.errors import InvalidInput, warn_will_not_run
+from lowerpy.files import PathLike, keeping_inputs, mark_input
 from lowerpy.tools.migrate.jobs import Job, Outcome, Settings, Stamp, Workers, run_job
 from lowerpy.tools.migrate.ledger import Ledger
 
@@ -31,6 +31,7 @@ class Migration(NamedTuple):
         return {"version": __version__, "models": [outcome._asdict() for outcome in self.outcomes]}
 
 
+@keeping_inputs()
 def migrate(
     source: PathLike,
     destination: PathLike,
@@ -86,6 +87,8 @@ def migrate(
     outcomes = {
         job.source: job.outcome("failed", error=reason) for job, reason in _clashes(planned)
     }
+    for path in filter(None, [settings.script, *(job.source_path for job in planned)]):
+        mark_input(path)
 
     with ExitStack() as stack:
         ledger = stack.enter_context(Ledger(destination))
@@ -120,6 +123,8 @@ def migrate(
                     {},
                 )
             ledger.record(job, outcomes[job.source], stamp)
+    for job in planned:
+        warn_will_not_run(job.destination_path, outcomes[job.source].will_not_run)
     return Migration([outcomes[job.source] for job in planned])
 
 

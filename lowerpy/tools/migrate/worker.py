@@ -7,12 +7,13 @@ import os
 import runpy
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lowerpy.errors import InvalidInput, LowerpyError, within
+from lowerpy.errors import InvalidInput, LowerpyError, WillNotRunWarning, within
 from lowerpy.importers import load
 from lowerpy.ir import Model
 from lowerpy.ir.verifier import verify as verify_ir
@@ -134,6 +135,7 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    warnings.simplefilter("ignore", WillNotRunWarning)  # The reply carries them.
     for line in requests:
         request = json.loads(line)
         try:
