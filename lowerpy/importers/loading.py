@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lowerpy.errors import InvalidInput, InvalidModel, within
-from lowerpy.files import PathLike, map_file
-from lowerpy.ir import Model
+from lowerpy.files import FileState, PathLike, map_file
+from lowerpy.ir import Model, edit
 
 # ONNX has no magic number, but a file begins with the protobuf tag of one of the model's fields.
 _ONNX_FIRST_BYTES = b"\x08\x12\x1a\x22\x28\x32\x3a\x42\x72"
@@ -43,25 +43,40 @@ def load(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     lenient: bool = False,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
 ) -> Model:
-    """Import a TFLite, circle or ONNX file. Weights stay in the file, so do not change it
-    meanwhile.
+    """Import a TFLite, circle or ONNX file.
+
+    Weights stay in the file, so a model whose file has been written to since is refused.
 
     `input_shapes` lets an ONNX model be typed at fixed sizes from the start. With `lenient`, its
     unsupported operators become `Refused` nodes, so that it can be looked at, cut or mended by a
-    rule.
+    rule. `inputs` and `outputs` keep only the part between the tensors that the file names so.
     """
     path = model_file(Path(path))
-    content = map_file(path)
+    state, content = FileState.of(path), map_file(path)
     with within(path):
         if content[4:8] in (b"TFL3", b"CIR0"):
             from lowerpy.importers import tflite
 
-            return tflite.read(content)
-        _refuse_other_files(content, path)
-        from lowerpy.importers import onnx
+            model = tflite.read(content)
+        else:
+            _refuse_other_files(content, path)
+            from lowerpy.importers import onnx
 
-        return onnx.read(content, path, input_shapes or {}, lenient=lenient)
+            model = onnx.read(content, path, input_shapes or {}, lenient, inputs, outputs)
+    states = [state, *map(FileState.of, model.extra.get("files", ()))]
+    model.extra = {**model.extra, "sources": tuple(filter(None, states))}
+    if inputs or outputs:
+        edit.cut(model, inputs or None, outputs or None)
+    return model
+
+
+def require_unchanged(model: Model) -> None:
+    """Raise if a file that holds the model's weights has been written to since it was loaded."""
+    for state in model.extra.get("sources", ()):
+        state.require_unchanged()
 
 
 def model_file(path: Path) -> Path:

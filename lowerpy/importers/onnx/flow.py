@@ -84,7 +84,10 @@ def branch(condition: Value, first: Subgraph, second: Subgraph, notes: list[str]
         raise errors[0]
     graphs = [Graph(boundary.inputs.values(), outputs, name) for name, outputs in built]
     if errors:
-        notes.append(f"a branch of an If cannot run at these shapes and was left out ({errors[0]})")
+        notes.append(
+            f"a branch of an If cannot run at these shapes and was left out ({errors[0]}); where "
+            "the source would take it and fail, the result takes the other"
+        )
         return list(graphs[0].inline(*boundary.inputs))
     return list(ops.If(graphs[0], graphs[1].copy()).results(condition, *boundary.inputs))
 

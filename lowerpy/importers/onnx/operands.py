@@ -43,9 +43,13 @@ def known_ints(x: Value | None, attribute: Ints, what: str) -> Ints:
 
 
 def as_bound(x: Value) -> Value:
-    """`as_index` for a number that may be as large as int64 allows, to mean "no limit"."""
-    if x.dtype is DType.INT64 and not x.is_known and None in x.entries():
-        x = build.clip(x, -ENDLESS, ENDLESS)
+    """`as_index` for numbers that may be past int32, as "no limit" is. Those saturate."""
+    are_sizes = x.contents is not None and x.contents.dtype == object and None not in x.entries()
+    if x.dtype.is_float:
+        largest = ENDLESS if x.dtype is DType.FLOAT64 else 2**31 - 128  # ENDLESS is no float32.
+        x = build.clip(build.cast(x, DType.FLOAT32) if x.dtype.bits < 32 else x, -largest, largest)
+    elif x.dtype.bounds[1] > ENDLESS and not are_sizes and not x.is_known:
+        x = build.clip(x, max(x.dtype.bounds[0], -ENDLESS), ENDLESS)
     return as_index(x)
 
 

@@ -1,7 +1,7 @@
 """Read a whole model: its interface, its graph, and the list of what cannot be imported."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,6 +49,9 @@ class _Reader(Translator):
         self._declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
         self._guessed: set[str] = set()  # The names that depend on a refused node.
         self._scanned: set[NodeProto] = set()
+        # The tensors that are to be fed, and the inputs that have taken their place.
+        self.starts: Collection[str] = ()
+        self.fed: list[Value] = []
 
     def translate(self, node: NodeProto, names: Names, frame: Frame) -> None:
         if (
@@ -60,6 +63,10 @@ class _Reader(Translator):
         if not domain_of(node):
             _check_opset(frame.opsets)
         super().translate(node, names, frame)
+        for name in node.output if self.starts and not frame.depth else ():
+            if name in self.starts and isinstance(names[name], Value):
+                names[name] = Value(names[name].type, name)
+                self.fed.append(names[name])
 
     def failed(self, node: NodeProto, error: LowerpyError, names: Names, frame: Frame) -> None:
         follows = not self._guessed.isdisjoint(node.output)
@@ -174,13 +181,28 @@ def _check_output(declared: ValueInfoProto, value: object, typed: bool) -> None:
         raise InvalidModel(f"it is declared as {dtype.label}, but computed as {value.dtype.label}")
 
 
+def _expose(graph: GraphProto, names: Sequence[str]) -> None:
+    """Make outputs of the nodes' results among `names`. The IR has no value for some otherwise."""
+    inner = {name for node in graph.node for name in node.output} - {y.name for y in graph.output}
+    for name in dict.fromkeys(names):
+        if name and name in inner:
+            end = ValueInfoProto()
+            end.name = name
+            graph.output = [*graph.output, end]
+
+
 def read(
-    content: Content, path: Path, input_shapes: Mapping[str, Sequence[int]], lenient: bool = False
+    content: Content,
+    path: Path,
+    input_shapes: Mapping[str, Sequence[int]],
+    lenient: bool = False,
+    starts: Sequence[str] = (),
+    ends: Sequence[str] = (),
 ) -> Model:
     """Import the ONNX file at `path`, whose bytes are `content`.
 
     With `lenient`, an operator that cannot be imported becomes a `Refused` node instead of an
-    error.
+    error. The tensors `starts` and `ends` become further inputs and outputs, for a cut.
     """
     proto = ModelProto.decode(content)
     graph, opsets = proto.graph, opsets_of(proto)
@@ -188,9 +210,12 @@ def read(
         raise InvalidModel("this is no whole ONNX model: it lacks a graph, outputs or an opset")
     if not lenient:
         _check_opset(opsets)
+    if ends:
+        _expose(graph, ends)
 
     inputs, output_names = _inputs(graph, input_shapes), [y.name for y in graph.output]
     reader = _Reader(proto, graph, path, lenient, dynamic=not all(x.type.is_static for x in inputs))
+    reader.starts = frozenset(starts)
     names: Names = {x.name: x for x in inputs}
     reader.add_weights(graph, names)
     nodes = reader.planner.plan(graph).nodes
@@ -203,6 +228,7 @@ def read(
         with within(f"the output {declared.name!r}"):
             _check_output(declared, value, not reader.refusals)
 
+    inputs += reader.fed
     model = Model(Graph(inputs, outputs, graph.name, output_names=output_names), format="onnx")
     model.signatures = [default_signature(model.main)]
     model.metadata = [(entry.key, entry.value.encode()) for entry in proto.metadata_props]

@@ -35,6 +35,27 @@ F = TypeVar("F", bound=Callable[..., Any])
 MICROSOFT = "com.microsoft"
 
 
+# Attributes that no handler takes, with the values at which they ask for nothing. None is any:
+# such an attribute only qualifies an input or another attribute that is refused.
+_IDLE_ATTRIBUTES: dict[str, dict[str, tuple[object, ...] | None]] = {
+    "Attention": {"rotary_embedding_dim": None},
+    "GroupQueryAttention": {
+        "causal": (1,),
+        "k_norm_epsilon": None,
+        "k_quant_type": ("NONE",),
+        "kv_cache_bit_width": (0,),
+        "q_norm_epsilon": None,
+        "qk_norm_epsilon": None,
+        "qk_output": (0,),
+        "sliding_window_cache": (0,),
+        "smooth_softmax": (-1, 0),
+        "v_quant_type": ("NONE",),
+    },
+    "MatMulNBits": {"weight_prepacked": (0,)},
+    "RotaryEmbedding": {"is_packed_batching": (0,)},
+}
+
+
 class Malformed(InvalidModel):
     """A node that no shapes of its inputs could make valid."""
 
@@ -86,10 +107,15 @@ def _schema(function: Callable[..., Any]) -> tuple[list[Classes], Classes, dict[
 class Handler(NamedTuple):
     function: Callable[..., Any]
     fixed: Mapping[str, Any]
+    idle: Mapping[str, tuple[object, ...] | None] = {}
 
     def __call__(self, inputs: Sequence[Item], attributes: Mapping[str, Any], **facts: Any) -> Any:
         """`facts` about the node are passed only to a handler that names them."""
         named, further, keywords = _schema(self.function)
+        attributes = dict(attributes)
+        for name, values in self.idle.items():
+            if name not in keywords and (values is None or attributes.get(name) in values):
+                attributes.pop(name, None)
         for position, item in enumerate(inputs):
             if not isinstance(item, named[position] if position < len(named) else further):
                 if item is None:
@@ -113,7 +139,9 @@ def handles(*operators: str, domain: str = "", **fixed: Any) -> Callable[[F], F]
     """Register the decorated function, as `lowerpy.handles` describes."""
 
     def register(function: F) -> F:
-        HANDLERS.update({(domain, operator): Handler(function, fixed) for operator in operators})
+        for operator in operators:
+            idle = _IDLE_ATTRIBUTES.get(operator, {}) if domain == MICROSOFT else {}
+            HANDLERS[domain, operator] = Handler(function, fixed, idle)
         return function
 
     return register

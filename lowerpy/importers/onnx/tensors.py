@@ -36,6 +36,8 @@ CODES = {dtype: code for code, dtype in DTYPES.items()}
 NARROW_FLOATS = {16: 16, 17: 8, 18: 8, 19: 8, 20: 8, 23: 4, 24: 8}
 # The most elements that the importer makes up, as opposed to reads, for one constant.
 MAX_COMPUTED = 2**26
+# No format has this type either. Its constants are read as uint4, and marked in `extra`.
+UINT2 = 25
 _EXTERNAL = 1
 
 
@@ -46,6 +48,10 @@ def element_type(code: int) -> DType:
         names = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
         raise Unsupported(f"tensors of type {names.get(code, code)} are not supported")
     return DTYPES[code]
+
+
+def stored_type(code: int) -> DType:
+    return DType.UINT4 if code == UINT2 else element_type(code)
 
 
 def tensor_type(declared: TypeProto) -> TensorType:
@@ -92,8 +98,8 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, external: ExternalData)
     if isinstance(tensor, SparseTensorProto):
         return _densified(tensor, external)
     code, count = tensor.data_type, math.prod(tensor.dims)
-    dtype = DType.FLOAT32 if code in NARROW_FLOATS else element_type(code)
-    bits = NARROW_FLOATS.get(code, dtype.bits)
+    dtype = DType.FLOAT32 if code in NARROW_FLOATS else stored_type(code)
+    bits = 2 if code == UINT2 else NARROW_FLOATS.get(code, dtype.bits)
     size = (count * bits + 7) // 8
     stored = _stored_bytes(tensor, dtype, bits, size, external)
     if stored.size != size:
@@ -107,7 +113,10 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, external: ExternalData)
 
         stored = stored.view(tensor_dtype_to_np_dtype(code)).astype(np.float32)
     elements = stored != 0 if dtype is DType.BOOL else stored.view(dtype.numpy)
-    return constant(elements.reshape(tensor.dims), dtype)
+    value = constant(elements.reshape(tensor.dims), dtype)
+    if code == UINT2:
+        value.extra = {"onnx_type": code}
+    return value
 
 
 def _stored_bytes(

@@ -17,7 +17,7 @@ from lowerpy.errors import InvalidModel
 
 Content = bytes | mmap.mmap
 MAX_DEPTH = 120  # A subgraph lies three messages below its parent.
-VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+VARINT, FIXED64, DELIMITED, GROUP, GROUP_END, FIXED32 = range(6)
 M = TypeVar("M", bound="Message")
 
 
@@ -63,7 +63,7 @@ class Message:
     @classmethod
     def decode(cls: type[M], content: Content) -> M:
         try:
-            return _decode(cls, content, memoryview(content), 0, len(content), 0)
+            return _decode(cls(), content, memoryview(content), 0, len(content), 0)
         except (IndexError, struct.error):
             raise InvalidModel("the ONNX file is cut off or damaged") from None
 
@@ -80,13 +80,33 @@ def _varint(content: Content, at: int) -> tuple[int, int]:
     raise IndexError(at)
 
 
-def _decode(cls: type[M], content: Content, view: memoryview, at: int, end: int, depth: int) -> M:
+def _after_group(content: Content, at: int, tag: int) -> int:
+    """The place after the group that `tag` has opened. ONNX has none, so it is a stranger's."""
+    opened = [tag >> 3]
+    while opened:
+        tag, at = _varint(content, at)
+        wire = tag & 7
+        if wire in (VARINT, DELIMITED):
+            number, at = _varint(content, at)
+            if wire == DELIMITED and number < 0:
+                raise IndexError(at)
+            at += number if wire == DELIMITED else 0
+        elif wire in (FIXED32, FIXED64):
+            at += 4 if wire == FIXED32 else 8
+        elif wire == GROUP and len(opened) < MAX_DEPTH:
+            opened.append(tag >> 3)
+        elif wire != GROUP_END or opened.pop() != tag >> 3:
+            raise IndexError(at)
+    return at
+
+
+def _decode(message: M, content: Content, view: memoryview, at: int, end: int, depth: int) -> M:
+    """Add the fields between `at` and `end` to `message`."""
     if depth > MAX_DEPTH:
         raise InvalidModel(
             f"the ONNX file nests more than {MAX_DEPTH // 3} graphs or types in one another"
         )
-    message = cls()
-    found, fields = vars(message), cls.fields
+    found, fields = vars(message), message.fields
     while at < end:
         # Tags and lengths nearly always take one byte, and this loop is most of the time to load.
         tag = content[at]
@@ -99,6 +119,8 @@ def _decode(cls: type[M], content: Content, view: memoryview, at: int, end: int,
                 start, at = at, at + number
         elif wire in (FIXED32, FIXED64):
             at += 4 if wire == FIXED32 else 8
+        elif wire == GROUP:
+            at = _after_group(content, at, tag)
         else:
             raise IndexError(at)
         if not start <= at <= end or tag < 8:
@@ -112,8 +134,10 @@ def _decode(cls: type[M], content: Content, view: memoryview, at: int, end: int,
         elif kind is INT and wire == VARINT:
             value = number
         elif isinstance(kind, str) and wire == DELIMITED:
-            value = _decode(Message.classes[kind], content, view, start, at, depth + 1)
-        elif kind is BYTES:
+            # A singular message that comes again is merged into the earlier one.
+            inner = Message.classes[kind]() if repeated or name not in found else found[name]
+            value = _decode(inner, content, view, start, at, depth + 1)
+        elif kind is BYTES and (wire == DELIMITED or (repeated and wire != GROUP)):
             value = view[start:at]
         elif kind is FLOAT and wire == FIXED32:
             (value,) = struct.unpack_from("<f", content, start)
@@ -121,7 +145,7 @@ def _decode(cls: type[M], content: Content, view: memoryview, at: int, end: int,
             found.setdefault(name, []).extend(_packed(content[start:at], kind))
             continue
         else:
-            raise IndexError(at)
+            continue  # To protobuf, a known number with another wire type is an unknown field.
         if repeated:
             found.setdefault(name, []).append(value)
         else:

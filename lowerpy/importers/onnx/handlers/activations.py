@@ -30,7 +30,7 @@ def clip(
         as_scalar(x_bound)
         if x_bound
         else constant(bound, x.dtype)
-        if abs(bound) < _FLOAT_MAX
+        if abs(bound) < _FLOAT_MAX or (abs(bound) == _FLOAT_MAX and x.dtype is DType.FLOAT32)
         else None
         for x_bound, bound in ((low, min), (high, max))
     ]

@@ -110,7 +110,10 @@ def reciprocal(x: Value) -> Value:
 
 @handles("Pow")
 def power(x: Value, exponent: Value) -> Value:
-    dtype = exponent.dtype if exponent.dtype.is_float and not x.dtype.is_float else x.dtype
+    """Integers go through floats, which round, only for an exponent that may not be whole."""
+    number = build.scalar(exponent)
+    is_whole = exponent.dtype.is_integer or (number is not None and number in range(64))
+    dtype = x.dtype if x.dtype.is_float or is_whole else exponent.dtype
     return build.cast(ops.EltwisePow()(build.cast(x, dtype), build.cast(exponent, dtype)), x.dtype)
 
 

@@ -3,10 +3,16 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from lowerpy.errors import Unsupported
+from lowerpy.errors import NotKnown, Unsupported
 from lowerpy.importers.onnx.handlers import activations
 from lowerpy.importers.onnx.handlers.slicing import padded
-from lowerpy.importers.onnx.handlers.windows import Geometry, Sliding, sliding
+from lowerpy.importers.onnx.handlers.windows import (
+    Geometry,
+    Sliding,
+    padded_by,
+    run_time_pads,
+    sliding,
+)
 from lowerpy.importers.onnx.operands import limited
 from lowerpy.importers.onnx.registry import MICROSOFT, Floats, Ints, choice, handles
 from lowerpy.ir import Value, build, dims, ops
@@ -69,6 +75,17 @@ def _grouped_in_depth(x: Value, w: Value, bias: Value | None, slide: Sliding, gr
     return build.reshape(y, [*part.shape[:2], *y.shape[1:]], part)
 
 
+def with_fixed_window(w: Value, kernel_shape: Ints) -> Value:
+    """The filter, with the sizes that the attribute gives for those that are dynamic."""
+    if all(isinstance(size, int) for size in w.shape[2:]):
+        return w
+    if not kernel_shape:
+        raise NotKnown(
+            f"the kernel size of its filter {w.type} is dynamic; pin it with --input-shape"
+        )
+    return build.reshape(w, [*w.shape[:2], *kernel_shape])
+
+
 @handles("Conv")
 def convolution(
     x: Value,
@@ -80,6 +97,11 @@ def convolution(
     **geometry: Geometry,
 ) -> Value:
     require(x.dtype is w.dtype, "its input and filter differ in type")
+    w = with_fixed_window(w, kernel_shape)
+    # The IR's "same" is SAME_UPPER, except where a filter is taken plane by plane.
+    modes = ["SAME_LOWER", "SAME_UPPER"] if x.rank == 5 and group > 1 else ["SAME_LOWER"]
+    if pads := run_time_pads(x, w.shape[2:], geometry, *modes):
+        x, geometry = padded_by(x, pads), geometry | {"auto_pad": "VALID", "pads": ()}
     return _convolve(x, w, bias, sliding(x.shape[2:], w.shape[2:], **geometry), group)
 
 
@@ -152,6 +174,7 @@ def transposed_convolution(
     require(
         x.dtype is w.dtype and group > 0, "its input and filter differ in type, or it has no group"
     )
+    w = with_fixed_window(w, kernel_shape)
     sizes, window = x.shape[2:], w.static_shape[2:]
     slide = sliding(sizes, window, **geometry)
     same = choice(

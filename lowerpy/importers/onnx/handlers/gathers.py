@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lowerpy.importers.onnx.operands import INDEX, offsets
+from lowerpy.importers.onnx.operands import INDEX, as_bound, offsets
 from lowerpy.importers.onnx.registry import handles
 from lowerpy.ir import DType, Value, build, dims, ops
 from lowerpy.ir.build import (
@@ -31,7 +31,7 @@ def _never_negative(x: Value) -> bool:
             return x is x.node.outputs[-1]
         if not (
             x.node.op.moves == FIRST
-            or (isinstance(x.op, ops.Cast) and x.node.inputs[0].dtype is INDEX)
+            or (x.op == ops.Cast(DType.INT64) and x.node.inputs[0].dtype is INDEX)
         ):
             break
         x = x.node.inputs[0]
@@ -126,9 +126,7 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
 @handles("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     count = as_scalar(as_index(depth))
-    hot = from_start(
-        indices if indices.dtype.is_integer else build.cast(indices, INDEX), count, checked=False
-    )
+    hot = from_start(as_bound(indices), count, checked=False)
     return ops.TensorOneHot(normalize_axis(axis, indices.rank + 1))(
         hot, count, entry(values, 1), entry(values, 0)
     )

@@ -148,9 +148,14 @@ def dynamic_lstm(
     w: Value,
     r: Value,
     *others: Value | None,
+    notes: list[str],
     **attributes: Annotated[Any, recurrent.lstm],
 ) -> list[Value]:
     """The activations stay in float32, where onnxruntime rounds them to 8 bits at every step."""
+    notes.append(
+        "DynamicQuantizeLSTM keeps its activations in float32, where onnxruntime rounds them to 8 "
+        "bits at every step, so the results differ by that rounding"
+    )
 
     def weights(stored: Value, scale: Any, zero: Any) -> Value:
         scale, zero = (build.reshape(part, [stored.shape[0], -1, 1]) for part in (scale, zero))

@@ -4,7 +4,7 @@ from lowerpy.importers.onnx.operands import in_float32, per_channel
 from lowerpy.importers.onnx.registry import MICROSOFT, Ints, choice, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import DType, Value, build, dims, ops
-from lowerpy.ir.build import greater
+from lowerpy.ir.build import unequal
 from lowerpy.ir.op import normalize_axes, normalize_axis, require
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.ir.ops.legacy_pool import Pool
@@ -157,7 +157,7 @@ def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     sums = build.reduce(
         ReduceFunc.SUM, choice({1: ops.EltwiseAbs(), 2: ops.EltwiseSquare()}, p, "order")(x), [axis]
     )
-    return x / build.select(greater(sums, 0), ops.EltwiseSqrt()(sums) if p == 2 else sums, 1)
+    return x / build.select(unequal(sums, 0), ops.EltwiseSqrt()(sums) if p == 2 else sums, 1)
 
 
 @handles("LRN")

@@ -6,11 +6,17 @@ from typing import Annotated, Any
 import numpy as np
 
 from lowerpy.importers.onnx.handlers.scatters import scattered, summed_at
-from lowerpy.importers.onnx.handlers.windows import Geometry, sliding, window_cells
+from lowerpy.importers.onnx.handlers.windows import (
+    Geometry,
+    padded_by,
+    run_time_pads,
+    sliding,
+    window_cells,
+)
 from lowerpy.importers.onnx.operands import INDEX, in_float32, known_ints, offsets
 from lowerpy.importers.onnx.registry import Ints, handles
-from lowerpy.ir import DType, TensorType, Value, build, dims, ops
-from lowerpy.ir.build import as_index, equal, filled, flattened, length, places
+from lowerpy.ir import DType, Size, TensorType, Value, build, dims, ops
+from lowerpy.ir.build import as_index, equal, filled, flattened, length, number, places
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.ir.ops.legacy_pool import Pool
 
@@ -32,17 +38,34 @@ def _applied(pool: Pool, x: Value) -> Value:
     return ops.FeatureDecode()(pool(ops.FeatureEncode()(x)))
 
 
+def _late_padding(
+    x: Value, attributes: dict[str, Any], needs_amounts: bool
+) -> tuple[list[tuple[Size, Size]], dict[str, Any]]:
+    """Padding that only a run can tell and the IR's "same" cannot stand for, and what remains."""
+    geometry = {key: attributes[key] for key in attributes.keys() - {"kernel_shape", "ceil_mode"}}
+    modes = ["SAME_LOWER", "SAME_UPPER"] if needs_amounts else ["SAME_LOWER"]
+    pads = run_time_pads(x, attributes["kernel_shape"], geometry, *modes)
+    return pads, attributes | {"auto_pad": "VALID", "ceil_mode": 0} if pads else attributes
+
+
 @handles("AveragePool")
 def average_pool(
     x: Value, *, count_include_pad: int = 0, **attributes: Annotated[Any, _pool]
 ) -> Value:
-    return _applied(_pool(x, "average", counted=count_include_pad, **attributes), x)
+    pads, attributes = _late_padding(x, attributes, bool(count_include_pad))
+    pool = _pool(x, "average", counted=count_include_pad, **attributes)
+    y = _applied(pool, padded_by(x, pads) if pads else x)
+    if pads and not count_include_pad:
+        return y / _applied(pool, padded_by(filled([1, 1, *x.shape[2:]], 1, x.dtype, x), pads))
+    return y
 
 
 def average_pool_with_overhang(
     x: Value, *, count_include_pad: int = 0, **attributes: Annotated[Any, _pool]
 ) -> Value:
     """onnxruntime's quantized average, which counts ceil mode's overhang along with the padding."""
+    if _late_padding(x, attributes, True)[0]:
+        return average_pool(x, count_include_pad=count_include_pad, **attributes)
     pool = _pool(x, "average", counted=count_include_pad, **attributes)
     if pool.count_padding and pool.ceil_mode:
         pool = pool.replace(padding=pool.reach(ops.FeatureEncode()(x)), ceil_mode=False)
@@ -53,9 +76,11 @@ def average_pool_with_overhang(
 def max_pool(
     x: Value, *, outputs: int, storage_order: int = 0, **attributes: Annotated[Any, _pool]
 ) -> list[Value]:
+    pads, attributes = _late_padding(x, attributes, outputs > 1)
     pool = _pool(x, "max", **attributes)
-    y = _applied(pool, x)
-    return [y, _places_of_maxima(x, y, pool, bool(storage_order))] if outputs > 1 else [y]
+    lowest = build.as_value(-np.inf if x.dtype.is_float else x.dtype.bounds[0], x)
+    y = _applied(pool, padded_by(x, pads, lowest) if pads else x)
+    return [y, _places_of_maxima(x, y, pool, pads, bool(storage_order))] if outputs > 1 else [y]
 
 
 def _nearest_inside(cells: list[Value], x: Value) -> tuple[list[Value], Value]:
@@ -66,13 +91,18 @@ def _nearest_inside(cells: list[Value], x: Value) -> tuple[list[Value], Value]:
     return moved, functools.reduce(ops.EltwiseAnd(), map(equal, moved, cells))
 
 
-def _places_of_maxima(x: Value, y: Value, pool: Pool, column_major: bool) -> Value:
+def _places_of_maxima(
+    x: Value, y: Value, pool: Pool, late_pads: list[tuple[Size, Size]], column_major: bool
+) -> Value:
     """For each window, the index in the flattened `x` of its first maximum."""
     count = len(pool.window)
     slide = sliding(x.shape[2:], pool.window)._replace(
         stride=pool.stride, dilation=pool.dilation, padding=pool.padding
     )
-    cells, inside = _nearest_inside(window_cells(x, y.shape[2:], pool.window, slide), x)
+    cells = window_cells(x, y.shape[2:], pool.window, slide)
+    for axis, (before, _) in enumerate(late_pads):
+        cells[axis] -= number(before, x)
+    cells, inside = _nearest_inside(cells, x)
     spatial, planes = build.move_axis(flattened(x, *range(2, x.rank)), 0, -1), flattened(x, 2)
     table, inside = flattened(offsets(cells, spatial), count), flattened(inside, count)
     hits = equal(ops.TensorGather(1)(planes, table), build.unsqueeze(flattened(y, 2), [1]))
@@ -96,6 +126,8 @@ def _power(x: Value, p: float) -> Value:
 @handles("LpPool")
 @in_float32
 def lp_pool(x: Value, *, p: int = 2, **attributes: Annotated[Any, _pool]) -> Value:
+    pads, attributes = _late_padding(x, attributes, True)
+    x = padded_by(x, pads) if pads else x
     pool = _pool(x, "average", counted=True, **attributes)
     # A sum has to count the overhang too, so that becomes padding.
     pool = pool.replace(padding=pool.reach(ops.FeatureEncode()(x)), ceil_mode=False)

@@ -4,21 +4,35 @@ ONNX's integers are plain, and each operator brings their scales. Where those ar
 become part of the tensor's type, so that passes can make integer operators of what lies between.
 """
 
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 
 from lowerpy.errors import Unsupported
 from lowerpy.importers.onnx.handlers import convolutions, matrices
-from lowerpy.importers.onnx.handlers.windows import Geometry, Sliding, sliding
+from lowerpy.importers.onnx.handlers.windows import (
+    Geometry,
+    Sliding,
+    padded_by,
+    run_time_pads,
+    sliding,
+)
 from lowerpy.importers.onnx.operands import given, per_channel
 from lowerpy.importers.onnx.registry import MICROSOFT, Ints, handles
-from lowerpy.importers.onnx.tensors import element_type
+from lowerpy.importers.onnx.tensors import UINT2, element_type, stored_type
 from lowerpy.ir import DType, Quantization, Value, build, constant, dims, ops
 from lowerpy.ir.build import iota, length
 from lowerpy.ir.folding import folded
 from lowerpy.ir.op import normalize_axis, require
-from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger, centred, rounded_to
+from lowerpy.ir.ops.integer import (
+    ConvInteger,
+    DynamicQuantize,
+    MatMulInteger,
+    centred,
+    exact_convolution,
+    rounded_to,
+)
 
 _FLOAT = DType.FLOAT32
 _LEAST_SCALE = 1e-30  # Stands for 0, which no format allows.
@@ -81,10 +95,14 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    dtype = element_type(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
+    dtype = stored_type(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
     if not dtype.is_integer:
         raise Unsupported("quantizing to a float type is not supported")
     x = build.cast(x, _FLOAT)
+    if output_dtype == UINT2 or (zero and zero.extra.get("onnx_type") == UINT2):
+        zero = build.cast(zero, DType.UINT8) if zero else None
+        wide = quantize(x, scale, zero, axis=axis, block_size=block_size)
+        return build.minimum(wide, 3)
     quant = _quantization(x, scale, zero, axis, block_size)
     if quant and (
         _suits_activations(quant, dtype) or (folded(x).is_constant and quant.scale.min() > 0)
@@ -201,6 +219,7 @@ def dynamic_quantize(x: Value) -> list[Value]:
 
 
 def _zero(zero: Value | None, x: Value, axis: int) -> Value:
+    require(x.dtype.is_integer and x.dtype.bits <= 8, f"{x.type} does not hold bytes")
     return _spread(zero, x, axis, 0) if zero else constant(0, x.dtype)
 
 
@@ -224,13 +243,15 @@ def integer_convolution(
     kernel_shape: Ints = (),
     **geometry: Geometry,
 ) -> Value:
-    if (
-        x.rank == 5
-        or not dims.may_equal(x.shape[1], w.shape[1] * group)
-        or not isinstance(x.shape[1], int)
-    ):
-        operands = centred(x, _zero(x_zero, x, 0)), centred(w, _zero(w_zero, w, 0))
-        return build.cast(convolutions.convolution(*operands, group=group, **geometry), DType.INT32)
+    w = convolutions.with_fixed_window(w, kernel_shape)
+    if pads := run_time_pads(x, w.shape[2:], geometry, "SAME_LOWER"):
+        x, geometry = padded_by(x, pads, x_zero), geometry | {"auto_pad": "VALID"}
+    channels = build.static_size(w, 1) * group
+    require(group > 0 and dims.may_equal(x.shape[1], channels), f"{x.type} does not fit {w.type}")
+    x = build.reshape(x, [x.shape[0], channels, *x.shape[2:]])
+    if x.rank == 5:
+        product = partial(convolutions.convolution, group=group, **geometry)
+        return exact_convolution(product, x, w, _zero(x_zero, x, 0), _zero(w_zero, w, 0), 1)
 
     def apply(x: Value, w: Value, slide: Sliding) -> Value:
         return ConvInteger(*slide)(

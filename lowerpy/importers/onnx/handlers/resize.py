@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowerpy.errors import InvalidModel, NotKnown
-from lowerpy.importers.onnx.operands import INDEX, given, known, limited, per_channel
+from lowerpy.importers.onnx.operands import INDEX, MAX_PARTS, given, known, limited, per_channel
 from lowerpy.importers.onnx.registry import Floats, Ints, choice, handles
 from lowerpy.importers.onnx.tensors import check_computable
 from lowerpy.ir import DType, Value, build, constant, ops
@@ -146,27 +146,31 @@ class Method(NamedTuple):
         theirs = op.positions(old, new) - 0.5 * op.half_pixel_centers
         return np.allclose(ours.clip(0, old - 1), theirs.clip(0, old - 1), rtol=3e-7, atol=1e-6)
 
-    def samples_of(self, axis: Axis, exact: bool) -> list[Axis]:
-        """Known axes that stand for `axis`: if an operator matches on them, it does at any length.
+    def always_matches(self, op: ops.Resize, axis: Axis, exact: bool) -> bool:
+        """Whether a target's operator takes the same samples at every length that `axis` can have.
 
         `exact` says that the scale is the ratio of the lengths.
         """
         if axis.old.is_known and axis.new.is_known and axis.scale.is_known:
-            return [axis]
-        scale, fixed = build.scalar(axis.scale), build.scalar(axis.new)
-        if scale and scale % 1 == 0:
-            pairs = [(old, old * int(scale)) for old in (1, 2, 7, 1024)]
-        elif exact and self.radius:
-            # Nearest samples can fall on ties, which two formulas round apart at only some lengths.
-            pairs = [(old, fixed or new) for old, new in ((7, 1), (7, 3), (7, 16), (1, 4))]
-        else:
-            raise NotKnown
-        return [
-            axis._replace(
-                old=build.ints(a), new=build.ints(b), scale=constant(np.float32(b) / np.float32(a))
-            )
-            for a, b in pairs
-        ]
+            return self.is_matched_by(op, axis)
+        scale = build.scalar(axis.scale) or 0
+        whole = int(scale) if scale % 1 == 0 else 0
+        if self.position is _POSITIONS["align_corners"]:
+            return bool(self.radius) and op.align_corners
+        if op.align_corners:
+            return False
+        if not self.radius:
+            # Under a whole scale the positions repeat with each input cell, so one cell decides.
+            # The operator multiplies by 1 / scale, which is exact only for a power of two.
+            if not 0 < whole <= MAX_PARTS or (whole.bit_count() > 1 and not op.half_pixel_centers):
+                return False
+            cell = axis._replace(old=build.ints(1), new=build.ints(whole))
+            return not known(self.rounding(self.positions(cell)), "size").any()
+        centred = [_half_pixel, _symmetric]
+        if whole or (build.scalar(axis.new) or 0) > 1:
+            centred.append(_POSITIONS["pytorch_half_pixel"])  # It differs only for a single sample.
+        same = centred if op.half_pixel_centers else [_POSITIONS["asymmetric"]]
+        return bool(exact or whole) and self.position in same
 
 
 def _by_operator(x: Value, axes: dict[int, Axis], method: Method, exact: bool) -> Value | None:
@@ -176,16 +180,14 @@ def _by_operator(x: Value, axes: dict[int, Axis], method: Method, exact: bool) -
     )
     if x.rank not in (3, 4) or not image or method.radius == 2 or method.antialias:
         return None
+    kind = ops.ResizeBilinear if method.radius else ops.ResizeNearest
     try:
-        samples = [sample for axis in axes.values() for sample in method.samples_of(axis, exact)]
-        kind = ops.ResizeBilinear if method.radius else ops.ResizeNearest
-        candidates = (kind(), kind(half_pixel_centers=True), kind(align_corners=True))
-        op = next(
-            (op for op in candidates if all(method.is_matched_by(op, s) for s in samples)), None
-        )
+        for op in (kind(), kind(half_pixel_centers=True), kind(align_corners=True)):
+            if all(method.always_matches(op, axis, exact) for axis in axes.values()):
+                break
+        else:
+            return None
     except NotKnown:
-        return None
-    if op is None:
         return None
     if x.rank == 3 and axes.keys() == {2}:
         size = vector([1, axes[2].new])
@@ -316,10 +318,11 @@ def upsample(
     require(factors.shape == (x.rank,), f"it needs a scale for each of {x.rank} axes")
     radius = choice({"nearest": 0, "linear": 1, "bilinear": 1}, mode, "mode")
 
-    def position(i: Value, axis: Axis) -> Value:
+    def rounded_up_if_shrunk(i: Value, axis: Axis) -> Value:
         at = i / axis.scale
-        return at if radius else build.select(less(axis.scale, 1), ops.EltwiseCeil()(at), at)
+        return build.select(less(axis.scale, 1), ops.EltwiseCeil()(at), at)
 
+    position = _POSITIONS["asymmetric"] if radius else rounded_up_if_shrunk
     axes = {}
     for number in range(x.rank):
         old, scale = length(x, number), entry(factors, number)

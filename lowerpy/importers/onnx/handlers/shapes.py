@@ -1,7 +1,7 @@
 """Operators that make a tensor, read a shape, or give the same elements another one."""
 
 from lowerpy.errors import NotKnown
-from lowerpy.importers.onnx.operands import known_ints
+from lowerpy.importers.onnx.operands import as_bound, known_ints
 from lowerpy.importers.onnx.registry import MICROSOFT, Floats, Ints, Item, choice, handles
 from lowerpy.importers.onnx.tensors import element_type
 from lowerpy.ir import Dim, DType, Value, build, constant, dims, ops
@@ -78,7 +78,7 @@ def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
 @handles("Trilu")
 @handles("Trilu", domain=MICROSOFT)
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    diagonal, offset = places(x, -1) - places(x, -2), as_scalar(as_index(k)) if k else build.ints(0)
+    diagonal, offset = places(x, -1) - places(x, -2), as_scalar(as_bound(k)) if k else build.ints(0)
     return build.select(at_least(diagonal, offset) if upper else at_least(offset, diagonal), x, 0)
 
 

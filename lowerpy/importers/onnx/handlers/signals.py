@@ -11,6 +11,9 @@ from lowerpy.ir import Array, Value, build, constant, ops
 from lowerpy.ir.build import as_index, as_scalar, flattened, iota, length
 from lowerpy.ir.op import normalize_axis, require
 
+# A power of two, so that scaling by it is exact, and far below float32's rounding.
+_LEAN = 2.0**-30
+
 
 def _basis(size: int, inputs: int, parts: int, inverse: bool, onesided: bool) -> Array:
     """[outputs, parts of an output, inputs, parts of an input], where the parts are real and
@@ -27,6 +30,12 @@ def _basis(size: int, inputs: int, parts: int, inverse: bool, onesided: bool) ->
     if onesided and inverse:
         # Each frequency also stands for its mirror image, unless it is its own.
         waves *= np.where(2 * np.arange(inputs) % size, 2, 1)
+    if parts == 1 and not inverse:
+        # A real signal's first and middle bins are real, so a phase there is pi or -pi by the sign
+        # of a zero. onnxruntime leaves a rounding error in it, unless the size is a power of two.
+        # Ours is the one that gives pi, as PyTorch does.
+        real_bins = 2 * np.arange(outputs) % size == 0
+        waves[real_bins] = waves[real_bins].real * (1 - 1j * _LEAN * (size.bit_count() > 1))
     by_part = np.stack([waves, waves * 1j][:parts], -1)
     return np.stack([by_part.real] if onesided and inverse else [by_part.real, by_part.imag], 1)
 

@@ -1,10 +1,11 @@
 """The attributes that convolutions and pools share."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from lowerpy.importers.onnx.registry import Ints, choice
-from lowerpy.ir import Shape, Value, ops
-from lowerpy.ir.build import iota, number
+from lowerpy.ir import Dim, Shape, Size, Value, build, dims, ops
+from lowerpy.ir.build import as_scalar, iota, number
 from lowerpy.ir.op import require
 from lowerpy.ir.ops.spatial import Padding, Pads
 
@@ -63,6 +64,33 @@ def sliding(
 
 
 Geometry: TypeAlias = Annotated[Any, sliding]
+
+
+def run_time_pads(
+    x: Value, window: Shape, geometry: Mapping[str, Any], *modes: str
+) -> list[tuple[Size, Size]]:
+    """The SAME padding of channels-first `x`, if it has one of `modes` and only a run can tell it.
+
+    That is so for a stride along a dynamic axis.
+    """
+    if geometry.get("auto_pad") not in modes:
+        return []
+    slide = sliding(x.shape[2:], window, **{**geometry, "auto_pad": "VALID"})
+    totals = [
+        dims.positive_part(extent - 1 - (size - 1) % stride) if extent > 1 else 0
+        for size, extent, stride in zip(x.shape[2:], slide.extents(window), slide.stride)
+    ]
+    pads = [(total // 2, total - total // 2) for total in totals]
+    if not any(isinstance(total, Dim) for total in totals):
+        return []
+    return pads if geometry["auto_pad"] == "SAME_UPPER" else [(b, a) for a, b in pads]
+
+
+def padded_by(x: Value, pads: Sequence[tuple[Size, Size]], fill: Value | None = None) -> Value:
+    """Channels-first `x` with its spatial axes padded by amounts that are never negative."""
+    amounts = build.sizes([0, 0, 0, 0, *(amount for pair in pads for amount in pair)], x)
+    y = ops.TensorConstantPad()(x, build.reshape(amounts, [x.rank, 2]), fill and as_scalar(fill))
+    return build.shaped(y, [*x.shape[:2], *(n + sum(p) for n, p in zip(x.shape[2:], pads))])
 
 
 def window_cells(
