@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from lowerpy.errors import InvalidModel, Unsupported
+from lowerpy.formats import ggml
 from lowerpy.formats.schema import Table
 from lowerpy.ir.op import require
 from lowerpy.ir.types import Array, DType
@@ -16,7 +17,7 @@ from lowerpy.ir.value import Encoded, Value
 MAX_DENSIFIED_BYTES = 2**30
 
 PACKED = {DType.INT4, DType.UINT4, DType.INT2}
-PLAIN = {dtype for dtype in DType if dtype.bits == 8 * dtype.numpy.itemsize}
+PLAIN = {dtype for dtype in DType if dtype.bits == 8 * dtype.numpy.itemsize and not dtype.is_ggml}
 READABLE = PLAIN | PACKED | {DType.BFLOAT16, DType.STRING}
 
 
@@ -119,11 +120,12 @@ def stored(value: Value) -> Array:
     if dtype in PLAIN:
         return data
     if dtype in PACKED:
-        shifts = np.arange(0, 8, dtype.bits, dtype=np.uint8)
-        fields = np.pad(data.ravel().view(np.uint8), (0, -data.size % shifts.size)) & (
-            2**dtype.bits - 1
-        )
-        return np.asarray(np.bitwise_or.reduce(fields.reshape(-1, shifts.size) << shifts, axis=1))
+        count = 8 // dtype.bits
+        fields = np.pad(data.ravel().view(np.uint8), (0, -data.size % count))
+        fields &= 2**dtype.bits - 1
+        return reduce(np.bitwise_or, (fields[at::count] << at * dtype.bits for at in range(count)))
+    if dtype.is_ggml and value.quant:
+        return ggml.packed(np.ascontiguousarray(data), value.quant.scale, dtype)
     if dtype is DType.BFLOAT16:
         bits = data.ravel().view(np.uint32)
         to_nearest_even = bits + 0x7FFF + (bits >> 16 & 1)

@@ -55,9 +55,9 @@ class DType(Named):
     BFLOAT16 = "bf16", "float32", 16
     FLOAT8_E4M3FN = "f8e4m3fn", "float32", 8
     FLOAT8_E5M2 = "f8e5m2", "float32", 8
-    GGML_Q4_0 = "q4_0", "float32", 0
+    GGML_Q4_0 = "q4_0", "int8", 4
     GGML_Q4_1 = "q4_1", "float32", 0
-    GGML_Q8_0 = "q8_0", "float32", 0
+    GGML_Q8_0 = "q8_0", "int8", 8
     GGML_Q8_1 = "q8_1", "float32", 0
     MXFP4 = "mxfp4", "float32", 0
     MXINT8 = "mxint8", "float32", 0
@@ -65,6 +65,8 @@ class DType(Named):
     def __init__(self, label: str, numpy: str, bits: int) -> None:
         self.label, self.numpy, self.bits = label, np.dtype(numpy), bits
         self.is_float, self.is_integer = self.numpy.kind == "f", self.numpy.kind in "iu"
+        # These hold integers and, between them, a scale for each block.
+        self.is_ggml = label in ("q4_0", "q8_0")
 
     @staticmethod
     def of(dtype: DTypeLike) -> DType:
@@ -117,7 +119,8 @@ class Quantization:
         if self.per_tensor:
             return values.reshape(())
         if self.block:
-            return values.take(np.arange(shape[self.axis]) // self.block, self.axis)
+            spread = values.repeat(min(self.block, shape[self.axis]), self.axis)
+            return spread[tuple(map(slice, shape))]
         return values.reshape(-1, *[1] * (len(shape) - self.axis - 1))
 
     def dequantize(self, stored: Array) -> Array:

@@ -40,7 +40,7 @@ def data_operands(node: Node) -> list[Value]:
 
 def label(value: Value) -> str:
     """An element type as the tables spell it: `i8` is plain and `qi8` quantized."""
-    return "q" + value.dtype.label if value.quant else value.dtype.label
+    return "q" + value.dtype.label if value.quant and not value.dtype.is_ggml else value.dtype.label
 
 
 def elements(node: Node) -> set[str]:

@@ -106,6 +106,8 @@ def _alone(node: Node) -> Node:
     op, inputs = node.op, node.inputs
     if isinstance(op, ops.TensorReduce):
         return _standing_for(node, ops.Reduce(op.func, op.axes, True), inputs)
+    if isinstance(op, ops.EmbeddingLookup) and inputs[1].dtype.is_ggml:
+        return _standing_for(node, ops.TensorGather(), inputs[::-1])
     if isinstance(op, ops.ReduceMean):
         return _standing_for(node, ops.Reduce(ops.ReduceFunc.MEAN, op.axes, op.keep_dims), inputs)
     if isinstance(op, ops.TensorReinterpret) or (

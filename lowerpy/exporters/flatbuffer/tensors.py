@@ -68,6 +68,8 @@ class Tensors:
             table["buffer"] = self.buffers.add(extra["data"])
         if value.is_variable:
             table["is_variable"] = True
+        if dtype.is_ggml:
+            quant = None  # The scales are in the buffer.
         if quant or "quantization" in extra:
             table["quantization"] = self._quantization(value, quant)
         return table | extra["fields"] if "fields" in extra else table

@@ -41,6 +41,10 @@ def modelled(operator: Operator, declared: Sequence[Value], schema: Schema) -> l
         if row.op is ops.TensorReshape:
             operator = _with_shape_operand(operator)
         op, operands = row.read(operator, [y.type for y in declared])
+        if op == ops.TensorGather() and operands[0].dtype.is_ggml:
+            op, operands = ops.EmbeddingLookup(), operands[::-1]
+            node = op.node(*operands, like=declared)
+            return [node] if node.output.dtype is DType.FLOAT32 else []
         # Inference would make as many results as the option asks for.
         if getattr(op, "count", len(declared)) != len(declared):
             return []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowerpy.errors import InvalidModel, LowerpyError, Unsupported
-from lowerpy.formats import storage
+from lowerpy.formats import ggml, storage
 from lowerpy.formats.extras import UNPLANNED, StoredBlocks, spelled
 from lowerpy.formats.schema import Table
 from lowerpy.importers.tflite.source import Source, item
@@ -112,6 +112,8 @@ class Tensors:
         else:
             value = Value(type, name)
             value.is_variable = table["is_variable"]
+            if dtype.is_ggml:
+                extra["unreadable"] = True
             if raw.size:
                 extra["data"] = raw
             if may_be_constant and not value.is_variable:
@@ -184,6 +186,8 @@ def _constant(table: Table, type: TensorType, raw: Array, extra: Table) -> Value
         return encoded_constant(type, storage.compressed(raw), name)
     if sparsity := table.get("sparsity"):
         extra["sparsity"] = sparsity
+    elif type.dtype.is_ggml:
+        return ggml.constant(raw, type.dtype, sizes, name)
     elif type.dtype in storage.PLAIN:
         return constant(storage.elements(raw, type.dtype, sizes), type.dtype, type.quant, name)
     return encoded_constant(type, storage.lazily(raw, type.dtype, sizes, sparsity), name)

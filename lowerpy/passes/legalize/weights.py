@@ -52,4 +52,5 @@ def unpack_constants(op: Op, *inputs: Any, node: Node) -> tuple[Value, ...] | No
 
 
 def is_packed(x: Value) -> bool:
-    return x.is_constant and (0 < x.dtype.bits < 8 or "sparsity" in x.extra)
+    is_narrow = 0 < x.dtype.bits < 8 and not x.dtype.is_ggml
+    return x.is_constant and (is_narrow or "sparsity" in x.extra)

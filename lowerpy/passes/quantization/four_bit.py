@@ -1,106 +1,151 @@
-"""Keep 4-bit weights 4-bit. Only a hybrid dense layer reads them at speed, so its rounding has to
-be undone.
+"""Keep a source's 4- and 8-bit matrices narrow, on the kernels that read them at speed.
+
+Those kernels round the data to 8 bits. Where one range serves a whole row that is too coarse, so
+a second term makes up for it.
 """
 
 from collections import Counter
-from functools import cache
+from collections.abc import Hashable
+from functools import cache, reduce
+from operator import add
 
-import numpy as np
-
-from lowerpy.ir import Array, DType, Graph, Node, Quantization, Value, build, constant, ops
-from lowerpy.ir.constants import computed
+from lowerpy.ir import DType, Model, Node, Value, build, ops
 from lowerpy.passes.fuse.matching import operands
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.quantization.hybrid import lowest_and_step
-from lowerpy.passes.rules import rewrite, rule
+from lowerpy.passes.quantization import narrow
+from lowerpy.passes.rules import Note, rewrite, rule
+from lowerpy.passes.target import Target
 
-_HALF = np.finfo(np.float16)
-# Fewer weights take little room in float.
-_LEAST_WEIGHTS = 2**14
+# A tensor of zeros has no range to divide by.
+_LEAST_STEP = 1e-30
+_DENSE = ops.FullyConnected(keep_dims=True)
+
+
+def lowest_and_step(x: Value, axes: range) -> tuple[Value, Value]:
+    """The start and the step of 255 steps that span zero and the elements along `axes`."""
+    lowest = build.minimum(build.reduce(ops.ReduceFunc.MIN, x, axes), 0)
+    highest = build.maximum(build.reduce(ops.ReduceFunc.MAX, x, axes), 0)
+    return lowest, build.maximum((highest - lowest) / 255, _LEAST_STEP)
 
 
 def _in_two_terms(x: Value) -> Value:
-    """Each row of `x` on the kernel's grid of 255 steps, stacked on what that leaves out: 16 bits
-    in all.
-    """
-    lowest, step = lowest_and_step(x, [-1])
+    """Each row of `x` on the kernel's grid of 255 steps, stacked on what that leaves out."""
+    lowest, step = lowest_and_step(x, range(1, 2))
     # Rounded apart, so that a row spans exactly 255 steps even where both its ends are ties.
     coarse = (ops.EltwiseRound()((x - lowest) / step) + ops.EltwiseRound()(lowest / step)) * step
     return build.concat([build.unsqueeze(term, [0]) for term in (coarse, x - coarse)], 0)
 
 
-def _in_kernel_form(w: Value) -> tuple[Value, Array] | None:
-    """The weights as symmetric int4, and what their zero points add to each block, if a kernel can
-    take them.
-    """
-    quant = w.quant
-    if not (quant and w.is_constant and w.dtype.bits == 4) or w.data.size < _LEAST_WEIGHTS:
-        return None
-    (outputs, inputs), middle = w.static_shape, w.dtype.bounds[0] + 8
-    if quant.block:
-        # A file holds the scales of blocks in float16.
-        if (
-            quant.axis != 1
-            or inputs % quant.block
-            or not _HALF.tiny <= quant.scale.max() <= _HALF.max / 16
-        ):
+def _block_sums(x: Value, blocks: int) -> Value:
+    split = build.reshape(x, (-1, blocks, x.shape[-1] // blocks))
+    return build.squeeze(build.reduce(ops.ReduceFunc.SUM, split, [-1]), [-1])
+
+
+def _in_float(x: Value) -> Value:
+    return x if x.dtype is DType.FLOAT32 else ops.Dequantize()(x)
+
+
+class _Kernels:
+    """Builds layers on recoded weights. Tied weights are recoded once, and so are shared inputs."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.known: dict[Hashable, tuple[Value, narrow.Recoded | None]] = {}
+        self.form = cache(lambda bits: narrow.dense_form(target, bits))
+        self.in_two_terms, self.block_sums = cache(_in_two_terms), cache(_block_sums)
+        self.as_matrix = cache(lambda x, width: build.reshape(x, [-1, width]))
+
+    def recoded(self, w: Value) -> narrow.Recoded | None:
+        is_narrow = w.is_constant and w.quant and w.dtype.bits in (4, 8) and w.rank == 2
+        if not (is_narrow and w.quant) or "sparsity" in w.extra:
             return None
-        scales = np.maximum(quant.scale, _HALF.smallest_subnormal).astype(np.float16)
-    elif quant.per_tensor or quant.axis == 0:
-        scales = np.broadcast_to(quant.scale, outputs)
-    else:
-        return None
-    signed = computed(lambda part: part.view(np.int8) - np.int8(middle), w.data)
-    offsets = ((middle - quant.zero_point) * scales).astype(scales.dtype).reshape(outputs, -1)
-    symmetric = Quantization(scales, 0, 1 if quant.block else 0, quant.block)
-    return constant(signed, DType.INT4, symmetric, w.name), offsets
+        form = self.form(w.dtype.bits)
+        if form is narrow.BYTES_BY_ROW:
+            # The target widens such bytes itself, and takes others as two halves.
+            form = self.form(4) if w.quant.block else None
+        if form is None or w.static_shape[0] * w.static_shape[1] < narrow.LEAST_WEIGHTS:
+            return None
+        array = w.encoded.raw if w.encoded else w.data
+        key = array.ctypes.data, array.strides, w.type
+        if key not in self.known:
+            self.known[key] = w, narrow.recoded(w, form)
+        return self.known[key][1]
+
+    def product(self, x: Value, w: narrow.Recoded, two_terms: bool) -> Value:
+        x = narrow.widened(x, w.parts[0].static_shape[1])
+        data = self.in_two_terms(x) if two_terms else x
+        y: Value = reduce(add, [_DENSE(data, part) for part in w.parts])
+        if two_terms:
+            y = build.squeeze(build.reduce(ops.ReduceFunc.SUM, y, [0]), [0])
+        if w.offsets:
+            # The kernels take no zero points, and x . (w - z) = x . w - z * sum(x) in each block.
+            sums = self.block_sums(x, w.offsets.static_shape[1])
+            y = y + _DENSE(sums, _in_float(w.offsets))
+        return y if w.factor == 1 else y * w.factor
+
+    def rows(self, w: Value, indices: Value, like: Value) -> Value | None:
+        found = self.recoded(w)
+        if not (found and narrow.can_look_up(self.target, found.parts[0])):
+            return None
+        y: Value = reduce(add, [narrow.looked_up(part, indices) for part in found.parts])
+        if found.offsets:
+            width, blocks = y.shape[1], found.offsets.static_shape[1]
+            offsets = ops.TensorGather()(found.offsets, build.reshape(indices, [-1]))
+            y = build.reshape(y, [-1, blocks, width // blocks])
+            y = build.reshape(y + build.unsqueeze(_in_float(offsets), [2]), [-1, width])
+        return narrow.as_rows_of(y if found.factor == 1 else y * found.factor, indices, like)
 
 
-def keep_four_bits(graph: Graph, context: Context) -> Counter[str]:
-    in_two_terms, dense = cache(_in_two_terms), ops.FullyConnected(keep_dims=True)
+def keep_narrow(model: Model, context: Context) -> Counter[str]:
+    kernels, target = _Kernels(context.target), context.target
 
-    @rule(ops.FullyConnected)
-    def multiply_by_four_bits(
-        op: ops.FullyConnected, x: Value, weights: Value, bias: Value | None, *, node: Node
-    ) -> Value | None:
-        """dense(x, dequantize(w))  ->  hybrid(coarse x, w) + hybrid(the rest of x,
-        w), for 4-bit w.
-        """
+    def behind(weights: Value) -> Value | None:
+        """What a Dequantize reads, unless the source's operators are to stay."""
         sources = operands(weights, ops.Dequantize, shared=True)
-        if (
-            not (sources and context.target.has(op, "f32*qi4"))
-            or x.shape[:-1] != node.output.shape[:-1]
-        ):
-            return None
-        if (found := _in_kernel_form(*sources)) is None:
-            return None
-        w, offsets = found
-        terms = dense(in_two_terms(x), w)
-        if not (terms.node and context.target.supports(terms.node)):
-            return None
-        y = build.squeeze(build.reduce(ops.ReduceFunc.SUM, terms, [0]), [0])
-        if offsets.any():
-            # The kernel takes no zero points, and x . (w - z) = x . w - z * sum(x) in each block.
-            blocks = build.reshape(
-                x, (*x.shape[:-1], offsets.shape[1], x.shape[-1] // offsets.shape[1]), x
-            )
-            sums = build.squeeze(build.reduce(ops.ReduceFunc.SUM, blocks, [-1]), [-1])
-            stored = constant(offsets)
-            y, bias = (
-                y
-                + dense(
-                    sums, stored if stored.dtype is x.dtype else ops.Dequantize()(stored), bias
-                ),
-                None,
-            )
-        return build.activate(y + bias if bias else y, op.activation)
+        return sources[0] if sources and not context.keep_operators else None
 
-    return rewrite(graph, [multiply_by_four_bits])
+    @rule(ops.FullyConnected, quantized=True)
+    def multiply_by_narrow_weights(
+        op: ops.FullyConnected, x: Value, w: Value, bias: Value | None, *, node: Node, note: Note
+    ) -> Value | None:
+        """dense(x, w or dequantize(w))  ->  dense(x, w in the form of the target's kernel)."""
+        stored = w if w.quant else behind(w)
+        if not stored or x.dtype is not DType.FLOAT32 or node.output.quant or (bias and bias.quant):
+            return None
+        form = kernels.form(stored.dtype.bits) if stored.dtype.bits in (4, 8) else None
+        if not form or (stored is w and w.dtype.is_ggml == form.dtype.is_ggml):
+            return None
+        if (found := kernels.recoded(stored)) is None:
+            return None
+        if form.dtype.is_ggml and stored is not w:
+            note(node, "runs on GGML weights, whose kernel rounds blocks of 32 inputs to 8 bits")
+        rows = kernels.as_matrix(x, w.static_shape[1])
+        y = kernels.product(rows, found, two_terms=not form.dtype.is_ggml)
+        y = build.activate(y + build.reshape(bias, [-1]) if bias else y, op.activation)
+        return build.reshape(y, node.output.shape, x)
+
+    @rule(ops.TensorGather)
+    def gather_narrow_rows(
+        op: ops.TensorGather, table: Value, indices: Value, *, node: Node
+    ) -> Value | None:
+        """dequantize(table)[i]  ->  a lookup that widens only those rows."""
+        stored = behind(table) if op == ops.TensorGather() else None
+        return stored and kernels.rows(stored, indices, node.output)
+
+    @rule(ops.EmbeddingLookup, quantized=True)
+    def look_up_narrow_rows(
+        op: ops.EmbeddingLookup, indices: Value, table: Value, *, node: Node
+    ) -> Value | None:
+        """A lookup in blocks that the target cannot read  ->  one in blocks that it can."""
+        is_blocked = table.quant and (table.quant.block or table.dtype.bits == 4)
+        if not is_blocked or node.output.dtype is not DType.FLOAT32 or target.supports(node):
+            return None
+        return kernels.rows(table, indices, node.output)
+
+    rules = [multiply_by_narrow_weights, gather_narrow_rows, look_up_narrow_rows]
+    return sum((rewrite(graph, rules, context) for graph in model.all_graphs()), Counter())
 
 
-PASS = Pass.per_graph(
-    "keep-four-bits",
-    "dense layers on 4-bit weights to hybrid operators",
-    keep_four_bits,
-    exchanges=True,
+PASS = Pass(
+    "keep-four-bits", "4- and 8-bit matrices to the target's dense and lookup kernels", keep_narrow
 )

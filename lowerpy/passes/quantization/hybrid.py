@@ -2,8 +2,6 @@
 inside.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from lowerpy.ir import DType, Node, Op, Quantization, Value, build, constant, ops
@@ -11,11 +9,11 @@ from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger
 from lowerpy.ir.quantization import BYTES
 from lowerpy.passes.fuse.matching import Trail, as_view, operands
 from lowerpy.passes.manager import Pass
+from lowerpy.passes.quantization import narrow
+from lowerpy.passes.quantization.four_bit import lowest_and_step
 from lowerpy.passes.quantization.storage import recoded
 from lowerpy.passes.rules import rule
-
-# A tensor of zeros has no range to divide by.
-_LEAST_STEP = 1e-30
+from lowerpy.passes.target import Target
 
 
 def _factors(value: Value, depth: int = 2) -> list[Value]:
@@ -32,13 +30,6 @@ def _before_quantizing(q: Value, zero_point: Value) -> tuple[Value, Value] | Non
         if stored is trail.source and zero is Trail.behind(zero_point, shared=True).source:
             return trail.replay(node.inputs[0]), scale
     return None
-
-
-def lowest_and_step(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The start and the step of 255 steps that span zero and the elements along `axes`."""
-    lowest = build.minimum(build.reduce(ops.ReduceFunc.MIN, x, axes), 0)
-    highest = build.maximum(build.reduce(ops.ReduceFunc.MAX, x, axes), 0)
-    return lowest, build.maximum((highest - lowest) / 255, _LEAST_STEP)
 
 
 def _rounded(x: Value) -> Value:
@@ -68,13 +59,18 @@ def _hybrid_layer(op: ops.Conv2D, x: Value, w: Value) -> Value:
     return y + op(x, ones) * (offsets if np.ptp(offsets) else offsets[0])
 
 
-def _hybrid_product(x: Value, w: Value) -> Value:
+def _hybrid_product(x: Value, w: Value, target: Target) -> Value:
     """The product of the last axis of `x` with a filter of one cell.
 
     The source takes one range for all of x. So does a hybrid convolution of one image, whereas a
     hybrid dense layer takes one for each row and so rounds otherwise. The stride, along an axis of
     length 1, changes nothing but keeps XNNPACK from making a dense layer of it.
     """
+    form = narrow.dense_form(target, 8)
+    if form and form.dtype.is_ggml and w.data.size >= narrow.LEAST_WEIGHTS:
+        # GGML's blocks are much finer than the source's one range, so they keep its rounding.
+        matrix = as_view(build.squeeze(w, [1, 2]))
+        return ops.FullyConnected(keep_dims=True)(_rounded(x), ops.Dequantize()(matrix))
     column = build.reshape(x, (1, -1, 1, w.shape[-1]))
     return build.reshape(
         _hybrid_layer(ops.Conv2D(stride=(1, 2)), column, w), (*x.shape[:-1], w.shape[0]), x
@@ -86,7 +82,7 @@ def _takes_each_cell(op: ops.Conv2D) -> bool:
 
 
 @rule(ops.EltwiseMul)
-def make_hybrid(op: Op, a: Value, b: Value, *, node: Node) -> Value | None:
+def make_hybrid(op: Op, a: Value, b: Value, *, node: Node, target: Target) -> Value | None:
     """float(integer product of dynamic_quantize(x) and w) * scales  ->  a hybrid layer on x."""
     factors = _factors(node.output)
     for factor in factors:
@@ -94,12 +90,13 @@ def make_hybrid(op: Op, a: Value, b: Value, *, node: Node) -> Value | None:
             trail = Trail.behind(sums)
             product = trail.source.node
             if product and isinstance(product.op, MatMulInteger | ConvInteger):
-                y = _in_floats(product, trail, [other for other in factors if other is not factor])
+                others = [other for other in factors if other is not factor]
+                y = _in_floats(product, trail, others, target)
                 return y if y and y.type.may_equal(node.output.type) else None
     return None
 
 
-def _in_floats(product: Node, trail: Trail, factors: list[Value]) -> Value | None:
+def _in_floats(product: Node, trail: Trail, factors: list[Value], target: Target) -> Value | None:
     """The product's result, at the end of `trail`, times `factors`."""
     q, w, q_zero, w_zero = product.inputs
     dynamic = [_before_quantizing(q, q_zero), _before_quantizing(w, w_zero)]
@@ -128,7 +125,7 @@ def _in_floats(product: Node, trail: Trail, factors: list[Value]) -> Value | Non
         )
         layer = ops.Conv2D(**product.op.attributes)
         is_product = is_matmul or (w.shape[1:] == (1, 1, x.shape[-1]) and _takes_each_cell(layer))
-        y = _hybrid_product(x, w) if is_product else _hybrid_layer(layer, x, w)
+        y = _hybrid_product(x, w, target) if is_product else _hybrid_layer(layer, x, w)
     else:
         return None
     y = trail.replay(y)

@@ -34,6 +34,14 @@ def _has_nibble_weights(node: Node) -> bool:
     return bool(w.is_constant and fits and width % 2 == 0 and not quant.zero_point.any())
 
 
+_NIBBLE_ROWS = Limit(
+    "a vector of indices into such a matrix, and a float result",
+    lambda node: (
+        len(node.inputs[0].type.shape or ()) == 1
+        and node.inputs[1].rank == 2
+        and not node.output.quant
+    ),
+)
 _NIBBLES = Limit(
     "symmetric constant weights of even width, by channel or in blocks of 32", _has_nibble_weights
 )
@@ -114,6 +122,7 @@ KERNELS = [
     runs("TensorTopK", "f32 i32 i64 i8 u8 qi8"),
     runs("EmbeddingLookup", "f32 i32"),
     runs("EmbeddingLookup", "qi8", limits.NO_BLOCKS, _TO_FLOAT),
+    runs("EmbeddingLookup", "qi4", _NIBBLES, _NIBBLE_ROWS),
     runs("If While CallOnce VariableHandle ReadVariable AssignVariable SequenceLSTM SVDF", "any"),
     runs("RandomUniform RandomNormal", "i32"),
     runs("custom:TFLite_Detection_PostProcess", "any"),

@@ -4,7 +4,7 @@ It runs many other forms, and gives wrong values.
 """
 
 from lowerpy.ir import DType, Node, ops
-from lowerpy.passes.legalize import limits, quantized, spatial
+from lowerpy.passes.legalize import ggml, limits, quantized, spatial
 from lowerpy.passes.legalize.limits import (
     BIAS,
     NAMED_PADDING,
@@ -148,6 +148,8 @@ KERNELS = [
         limits.MATRIX_RESULT,
         limits.ONE_WEIGHT_SCALE,
     ),
+    runs("FullyConnected", "f32*q4_0 f32*q8_0", ggml.BARE_PRODUCT, ggml.MATRICES),
+    runs("EmbeddingLookup", "q4_0", ggml.MATRIX_ROWS),
     runs("MatMul", "f32", limits.COMPUTED_FIRST, rank=4),
     runs("MaxPool2D", "f32 qu8", UNDILATED, *_PADDING, ONE_SCALE),
     runs("AvgPool2D", "f32 qi8 qu8", UNDILATED, *_PADDING, ONE_SCALE),
