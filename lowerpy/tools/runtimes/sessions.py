@@ -1,9 +1,10 @@
-"""Run a model file on LiteRT, onert or onnxruntime, in a child process."""
+"""Run a model file on a real runtime, in a child process."""
 
 import atexit
 import importlib.util
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -11,28 +12,22 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lowerpy.errors import LowerpyError, Unsupported
-from lowerpy.files import map_file
-from lowerpy.ir import DType
 from lowerpy.tools.runtimes import worker
-from lowerpy.tools.runtimes.worker import MODULES, Answer, Call
+from lowerpy.tools.runtimes.table import RUNTIMES
+from lowerpy.tools.runtimes.worker import Answer, Call, LayerTime
 
-__all__ = ["Call", "RuntimeFailed", "call", "is_installed"]
+# onnxruntime puts a status code, a C++ file and a C++ signature before its reason.
+_SOURCE_PLACE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(?:cc|h):\d+ (?:[^()]*::[^()]*\(.*?\)(?: const)? )?"
+    r"|\[with .*?\] "
+)
 
 # By process as well as by runtime, since a fork must not share its parent's pipes.
 _workers: dict[tuple[int, str], subprocess.Popen[bytes]] = {}
 _lock = threading.Lock()
-
-# The data of the first may be int8, and their third input is its zero point.
-_MAY_BE_SIGNED = {"QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger"}
-_INTEGER_PRODUCTS = {
-    *_MAY_BE_SIGNED,
-    "QAttention",
-    "MatMulIntegerToFloat",
-    "DynamicQuantizeMatMul",
-    "DynamicQuantizeLSTM",
-}
 
 
 class RuntimeFailed(LowerpyError):
@@ -40,7 +35,7 @@ class RuntimeFailed(LowerpyError):
 
 
 def is_installed(runtime: str) -> bool:
-    return importlib.util.find_spec(MODULES[runtime].partition(".")[0]) is not None
+    return importlib.util.find_spec(RUNTIMES[runtime].module.partition(".")[0]) is not None
 
 
 def call(
@@ -51,42 +46,36 @@ def call(
     `inner` names other tensors to fetch. onert cannot give any. onnxruntime then gives only those,
     from inputs by name that may be any tensors at any sizes.
     """
+    return _job(runtime, "answers", path, calls, inner)
+
+
+def latencies(runtime: str, path: Path, call: Call, most: int, seconds: float) -> list[float]:
+    """The seconds to load and call once, and then of up to `most` calls within `seconds`."""
+    return _job(runtime, "latencies", path, call, most, seconds)
+
+
+def layer_times(runtime: str, path: Path, calls: Sequence[Call]) -> list[LayerTime]:
+    """Each operator's time in each call. Empty if the runtime cannot tell."""
+    return _job(runtime, "layer_times", path, calls)
+
+
+def _job(runtime: str, kind: str, path: Path, *arguments: object) -> list[Any]:
+    facts = RUNTIMES[runtime]
     if not is_installed(runtime):
-        raise Unsupported(f"{runtime} is not installed; `pip install 'lowerpy[verify]'` brings it")
-    options = [_multiplies_uint8(path)] if runtime == "onnxruntime" else []
+        raise Unsupported(f"{runtime} is not installed; `{facts.install}` brings it")
     with tempfile.TemporaryDirectory(prefix="lowerpy-") as name:
-        folder = Path(name)
-        (folder / "job").write_bytes(pickle.dumps((os.path.abspath(path), calls, inner, *options)))
+        folder, job = Path(name), (kind, os.path.abspath(path), facts.options(path), arguments)
+        (folder / "job").write_bytes(pickle.dumps(job))
         (folder / "log").touch()
         if code := _ask(runtime, folder):
             lines = (folder / "log").read_text(errors="replace").splitlines()
             said = [line.strip() for line in lines if line.strip() and not line.startswith("INFO:")]
-            # onert prints the cause and raises an error that has none.
-            cause = " ".join(said[-2 if runtime == "onert" else -1 :])
+            cause = _SOURCE_PLACE.sub("", " ".join(said[-facts.error_lines :]))
             ending = f"crashed ({signal.strsignal(-code)})" if code < 0 else "failed"
             raise RuntimeFailed(f"{runtime} {ending}{': ' * bool(cause)}{cause}")
         with open(folder / "answers", "rb") as file:
-            answers: list[Answer] = pickle.load(file)
+            answers: list[Any] = pickle.load(file)
     return answers
-
-
-def _multiplies_uint8(path: Path) -> bool:
-    """On x86 without VNNI, onnxruntime's products of uint8 and int8 overflow.
-
-    Its cure fails on int8 data.
-    """
-    from lowerpy.importers.onnx.proto import GraphProto, ModelProto
-    from lowerpy.importers.onnx.tensors import element_type
-
-    graph = ModelProto.decode(map_file(path)).graph or GraphProto()
-    products = [node for node in graph.node if node.op_type in _INTEGER_PRODUCTS]
-    names = {
-        name for node in products if node.op_type in _MAY_BE_SIGNED for name in node.input[2:3]
-    }
-    zero_points = (tensor for tensor in graph.initializer if tensor.name in names)
-    return bool(products) and not any(
-        element_type(zero.data_type) is DType.INT8 for zero in zero_points
-    )
 
 
 def _ask(runtime: str, folder: Path) -> int:
@@ -94,7 +83,9 @@ def _ask(runtime: str, folder: Path) -> int:
     key = (os.getpid(), runtime)
     with _lock:
         if key not in _workers or _workers[key].poll() is not None:
-            command = [sys.executable, "-P", worker.__file__, runtime]
+            facts = RUNTIMES[runtime]
+            driver = Path(__file__).with_name("drivers") / f"{facts.driver}.py"
+            command = [sys.executable, "-P", worker.__file__, facts.module, str(driver)]
             pipe = subprocess.PIPE
             _workers[key] = subprocess.Popen(
                 command, bufsize=0, stdin=pipe, stdout=pipe, process_group=0

@@ -1,0 +1,50 @@
+"""The real runtimes. Adding one takes a row here and a file in `drivers`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from lowerpy.tools.runtimes.onnx_options import onnx_options
+
+
+class Runtime(NamedTuple):
+    """What the tools need to know of a runtime."""
+
+    module: str  # Imported in the worker and handed to the driver.
+    driver: str
+    reads: tuple[str, ...]
+    target: str = ""  # What a model in another format is converted for.
+    options: Callable[[Path], dict[str, object]] = lambda path: {}  # The driver's, for a file.
+    has_signatures: bool = False
+    gives_inner: bool = False
+    resizes: bool = False  # Even an input that the file declares as fixed.
+    scalars_are_vectors: bool = False
+    half_precision: bool = False  # It may compute float32 operators in float16.
+    error_lines: int = 1  # How many of its last lines of output hold the cause of a failure.
+    install: str = "pip install 'lowerpy[verify]'"
+
+
+_LITERT = Runtime(
+    "ai_edge_litert.interpreter",
+    "litert",
+    ("tflite",),
+    "litert",
+    has_signatures=True,
+    gives_inner=True,
+    resizes=True,
+)
+RUNTIMES = {
+    "litert": _LITERT,
+    "litert-builtin": _LITERT._replace(options=lambda path: {"xnnpack": False}),
+    "onert": Runtime(
+        "onert.native.libnnfw_api_pybind",
+        "onert",
+        ("circle", "tflite"),
+        "onert",
+        scalars_are_vectors=True,
+        error_lines=2,
+    ),
+    "onnxruntime": Runtime(
+        "onnxruntime", "onnxruntime", ("onnx",), options=onnx_options, gives_inner=True
+    ),
+}
