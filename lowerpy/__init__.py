@@ -5,7 +5,7 @@ The names below load their modules on first use, so that importing lowerpy costs
 
 import importlib
 
-from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported
+from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported, WillNotRunWarning
 
 __version__ = "0.1.0"
 
@@ -56,7 +56,14 @@ _HOMES = {
     "tools.verify": "verify",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-__all__ = ["InvalidInput", "InvalidModel", "LowerpyError", "Unsupported", *_MODULES]
+__all__ = [
+    "InvalidInput",
+    "InvalidModel",
+    "LowerpyError",
+    "Unsupported",
+    "WillNotRunWarning",
+    *_MODULES,
+]
 
 
 def __getattr__(name: str) -> object:

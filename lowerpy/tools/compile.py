@@ -8,7 +8,8 @@ from typing import NamedTuple
 from lowerpy.errors import InvalidInput, NotKnown, Unsupported
 from lowerpy.exporters import acl, cpp
 from lowerpy.exporters.cpp.generator import Backend
-from lowerpy.files import PathLike, replacing_folder
+from lowerpy.files import PathLike, keeping_inputs, replacing_folder
+from lowerpy.importers import require_unchanged
 from lowerpy.ir import DType, Model, Value, edit, ops
 from lowerpy.ir.entries import entry_point
 from lowerpy.passes.findings import Findings
@@ -33,6 +34,7 @@ class Compilation(NamedTuple):
     notes: list[str]
 
 
+@keeping_inputs()
 def compile(
     source: Model | PathLike,
     destination: PathLike,
@@ -73,6 +75,7 @@ def compile(
         with replacing_folder(destination) as folder:
             sizes = generator.write(model, folder)
             _refuse_overwriting(folder, destination)
+            require_unchanged(model)
     seconds = time.perf_counter() - started
     return Compilation(destination, backend, *sizes, seconds, records, model.notes + context.notes)
 

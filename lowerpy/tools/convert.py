@@ -8,9 +8,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from lowerpy.errors import InvalidInput, Unsupported
-from lowerpy.files import PathLike, replacing, replacing_folder
-from lowerpy.importers import load, model_file
+from lowerpy.errors import InvalidInput, Unsupported, warn_will_not_run
+from lowerpy.files import (
+    PathLike,
+    keeping_inputs,
+    mark_input,
+    refuse_input,
+    replacing,
+    replacing_folder,
+)
+from lowerpy.importers import load, require_unchanged
 from lowerpy.ir import Model, edit
 from lowerpy.passes import targets
 from lowerpy.passes.manager import Context, IoType, PassRecord
@@ -48,22 +55,26 @@ def young_collections_only() -> Iterator[None]:
     """Look for garbage only among new objects, which frees what inference and rules build and drop.
 
     A graph is many small objects that stay alive, and scanning them again and again is not linear.
+    Where threads overlap, only one that found the host's own setting sets and restores it.
     """
-    thresholds = gc.get_threshold()
-    gc.set_threshold(2000, 2**30, 2**30)
+    young_only, found = (2000, 2**30, 2**30), gc.get_threshold()
+    if found != young_only:
+        gc.set_threshold(*young_only)
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        if found != young_only == gc.get_threshold():
+            gc.set_threshold(*found)
 
 
 def as_model(
     source: Model | PathLike, input_shapes: Shapes | None = None, *, lenient: bool = False
 ) -> Model:
     """A model of our own to change: loaded from a path, or copied."""
-    return (
-        source.copy() if isinstance(source, Model) else load(source, input_shapes, lenient=lenient)
-    )
+    if not isinstance(source, Model):
+        return load(source, input_shapes, lenient=lenient)
+    require_unchanged(source)
+    return source.copy()
 
 
 def output_format(destination: Path) -> Format:
@@ -74,6 +85,7 @@ def output_format(destination: Path) -> Format:
     return format
 
 
+@keeping_inputs()
 def convert(
     source: Model | PathLike,
     destination: PathLike,
@@ -112,7 +124,8 @@ def convert(
     destination = Path(destination)
     format = output_format(destination)
     if not isinstance(source, Model):
-        _refuse_overwriting(Path(source), destination)
+        mark_input(source)
+        refuse_input(destination)
     chosen = targets.get(target or targets.DEFAULTS[format])
     context = Context(
         chosen,
@@ -131,6 +144,7 @@ def convert(
         plan = Plan(model, context, passes, skip_passes)
         records = plan.run(verify_each=verify_each, after=after_pass)
         operators, size = _write(model, destination, format, context, strict)
+    warn_will_not_run(destination, context.will_not_run)
     seconds, notes = time.perf_counter() - started, model.notes + context.notes
     return Conversion(
         destination, chosen.name, operators, size, seconds, records, notes, context.will_not_run
@@ -155,18 +169,13 @@ def _part(
 
     Its new inputs are pinned later.
     """
-    model = as_model(source, None if inputs else shapes, lenient=True)
+    if not isinstance(source, Model):
+        return load(
+            source, None if inputs else shapes, lenient=True, inputs=inputs, outputs=outputs
+        )
+    model = as_model(source)
     edit.cut(model, inputs or None, outputs or None)
     return model
-
-
-def _refuse_overwriting(source: Path, destination: Path) -> None:
-    if os.path.exists(source) and os.path.exists(destination):
-        inside = destination / "model.circle" if destination.is_dir() else destination
-        if source.samefile(destination) or (
-            inside.exists() and model_file(source).samefile(inside)
-        ):
-            raise InvalidInput(f"{destination} is the source; choose another destination")
 
 
 def _write(
@@ -176,6 +185,7 @@ def _write(
     from lowerpy.exporters import flatbuffer
 
     def check_runs(size: int, versions: Mapping[str, int]) -> None:
+        require_unchanged(model)
         context.will_not_run += context.target.file_faults(size, versions)
         if strict and context.will_not_run:
             raise Unsupported(

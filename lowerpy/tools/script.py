@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from lowerpy.errors import InvalidInput
 from lowerpy.files import PathLike
+from lowerpy.importers import require_unchanged
 from lowerpy.ir import Model, edit
 from lowerpy.passes import plan, shapes, targets
 from lowerpy.passes.manager import Context, Pass, run_passes
@@ -25,6 +26,7 @@ def apply(model: Model, *steps: Rule | str, target: str | Target = "onert") -> C
     """
     if not isinstance(model, Model):
         raise TypeError("apply changes a model in place; get one from lowerpy.load(path)")
+    require_unchanged(model)
     context = context_for(target, None)
     plan.allow(model, context)
     passes: list[Pass] = []

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -153,3 +155,19 @@ def test_computed_constants_do_not_pile_up_in_memory():
         assert [y.data[-1] for y in graph.outputs] == list(range(0, 402, 2))
     """
     subprocess.run([sys.executable, "-c", script], check=True, env={"OPENBLAS_NUM_THREADS": "1"})
+
+
+def test_threads_do_not_mix_up_their_constants(monkeypatch):
+    monkeypatch.setattr(constants, "BLOCK", 1000)
+    monkeypatch.setattr(constants, "MEMORY_BUDGET", 0)
+    in_step = threading.Barrier(2, timeout=30)
+
+    def taking_turns(part):
+        in_step.wait()
+        return part
+
+    def compute(number):
+        return constants.computed(taking_turns, np.broadcast_to(np.float32(number), 50_000))
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [set(array.tolist()) for array in pool.map(compute, (1, 2))] == [{1}, {2}]

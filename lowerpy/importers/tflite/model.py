@@ -1,13 +1,13 @@
 """A whole file: its subgraphs, signatures, metadata and attached files."""
 
-from lowerpy.errors import InvalidModel, Unsupported
+from lowerpy.errors import Unsupported
 from lowerpy.formats import attachment
 from lowerpy.formats.decode import Content
 from lowerpy.formats.extras import MEMORY_PLAN
-from lowerpy.formats.schema import Table
 from lowerpy.importers.tflite.graphs import GraphReader
+from lowerpy.importers.tflite.signatures import read_signature
 from lowerpy.importers.tflite.source import Source
-from lowerpy.ir import Model, Signature
+from lowerpy.ir import Model
 from lowerpy.ir.op import require
 
 # What may follow a file's last vector: a few small tables, and padding to a page.
@@ -42,7 +42,9 @@ def read(content: Content) -> Model:
     model = Model(*entries.values(), format=source.schema.format)
     model.description = root.get("description", "")
     positions = {index: position for position, index in enumerate(entries)}
-    model.signatures = [_signature(table, source, positions) for table in signatures]
+    model.signatures = [
+        read_signature(table, source, positions, model.notes) for table in signatures
+    ]
     model.metadata = list(metadata)
     model.extra = {
         "metadata_buffer": [source.buffer(index) for index in root.get("metadata_buffer", ())]
@@ -53,22 +55,3 @@ def read(content: Content) -> Model:
             f"left out {rest:,} bytes after the model's end, which nothing in it refers to"
         )
     return model
-
-
-def _signature(table: Table, source: Source, positions: dict[int, int]) -> Signature:
-    key, subgraph = table.get("signature_key", ""), source.subgraphs[table["subgraph_index"]]
-
-    def side(side: str) -> dict[str, int]:
-        places: dict[int, list[int]] = {}
-        for position, index in enumerate(subgraph.get(side, ())):
-            places.setdefault(index, []).append(position)
-        named = {}
-        for end in table.get(side, []):
-            if not (found := places.get(end["tensor_index"])):
-                raise InvalidModel(
-                    f"signature {key!r} names a tensor that is not among its graph's {side}"
-                )
-            named[end.get("name", "")] = found.pop(0) if len(found) > 1 else found[0]
-        return named
-
-    return Signature(key, positions[table["subgraph_index"]], side("inputs"), side("outputs"))

@@ -1,12 +1,11 @@
 """Write a model's graph for people and for other programs to read."""
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from lowerpy.errors import InvalidInput
-from lowerpy.files import PathLike, replacing
+from lowerpy.files import PathLike, keeping_inputs, replacing
 from lowerpy.ir import Model
 from lowerpy.passes.manager import PassRecord
 from lowerpy.tools.convert import Shapes, young_collections_only
@@ -24,6 +23,7 @@ _WRITERS: dict[str, Callable[[Model, str], str]] = {
 }
 
 
+@keeping_inputs()
 def dump(
     source: Model | PathLike,
     destination: PathLike | None = None,
@@ -46,8 +46,6 @@ def dump(
     title = "model"
     if not isinstance(source, Model):
         title = Path(source).name
-        if path and os.path.exists(path) and os.path.exists(source) and path.samefile(source):
-            raise InvalidInput(f"{path} is the source; choose another destination")
     with young_collections_only():
         content = write(model_at(source, stage, target, input_shapes), title)
     if path:

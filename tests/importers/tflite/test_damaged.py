@@ -55,9 +55,6 @@ DAMAGE = {
     "subgraph 3 is out of range": lambda root, graph: setattr(
         root.signatureDefs[0], "subgraphIndex", 3
     ),
-    "not among its graph's inputs": lambda root, graph: setattr(
-        root.signatureDefs[0].inputs[0], "tensorIndex", 1
-    ),
     "cycle": lambda root, graph: setattr(graph.operators[0], "inputs", [0, 3]),
     "'sum' is written twice": lambda root, graph: setattr(graph.operators[1], "outputs", [2]),
     "has 8 bytes, but its type and shape need 12": lambda root, graph: setattr(
