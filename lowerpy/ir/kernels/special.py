@@ -6,9 +6,9 @@ import numpy as np
 
 from lowerpy.ir.types import Array
 
-# Past this, erf is 1 in float32.
-ERF_FLAT = 4.0
-# A minimax fit of atanh(erf(x)) / x as a polynomial in x * x on [0, ERF_FLAT], highest power first.
+# Past this, erf and the fit below are exactly 1 in float32, which GELU needs to reach 0.
+ERF_FLAT = 4.25
+# A minimax fit of atanh(erf(x)) / x as a polynomial in x * x on [0, 4], highest power first.
 _ERF_COEFFICIENTS = (
     1.58956332e-07,
     -5.98563824e-06,
