@@ -120,7 +120,7 @@ class IntegerProduct(Composite):
 def _in_runs(x: Value, axis: int, most: int) -> Value:
     """`x` with a dynamic axis filled up with zeros and split into [runs, most]."""
     runs = x.shape[axis] // most + 1
-    amounts: list[dims.Size] = [0] * 2 * x.rank
+    amounts: list[dims.Size] = [0] * (2 * x.rank)
     amounts[2 * axis + 1] = runs * most - x.shape[axis]
     filled = TensorConstantPad()(x, build.reshape(build.sizes(amounts, x), [x.rank, 2]))
     return build.reshape(filled, [*x.shape[:axis], runs, most, *x.shape[axis + 1 :]], x)

@@ -155,6 +155,11 @@ def test_nan_spreads_over_a_normalised_row():
     assert_close(interpret(imported(call.model()), call.feeds), expected)
 
 
+def test_gelu_of_a_large_negative_number_is_zero():
+    call = Call("Gelu", [fed(np.float32([-1e30, -1e4, 1]))])
+    assert interpret(imported(call.model()), call.feeds)[0][:2].tolist() == [0, 0]
+
+
 def test_phase_of_a_negative_real_bin_is_pi():
     """PyTorch exports atan2 with a test of imag > 0, so the sign of a rounding error decides it."""
     signal = d.floats(1, 200, 1)

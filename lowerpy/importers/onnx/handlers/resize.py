@@ -166,7 +166,7 @@ class Method(NamedTuple):
                 return False
             cell = axis._replace(old=build.ints(1), new=build.ints(whole))
             return not known(self.rounding(self.positions(cell)), "size").any()
-        centred = [_half_pixel, _symmetric]
+        centred = [_POSITIONS["half_pixel"], _POSITIONS["half_pixel_symmetric"]]
         if whole or (build.scalar(axis.new) or 0) > 1:
             centred.append(_POSITIONS["pytorch_half_pixel"])  # It differs only for a single sample.
         same = centred if op.half_pixel_centers else [_POSITIONS["asymmetric"]]
