@@ -22,6 +22,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @options.target
 @options.input_shapes
 @options.io_type
+@options.state
 @click.option(
     "--channels-last", "all_channels_last", is_flag=True, help="Make image inputs and outputs NHWC."
 )

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 @click.argument("destination", metavar="DESTINATION_DIR", type=options.PATH)
 @click.option("--to", type=click.Choice(["circle", "tflite"]), default="circle", show_default=True)
 @options.target
+@options.io_type
+@options.state
 @click.option(
     "--script", type=options.PATH, help="A Python file of rules and hooks to apply to each model."
 )

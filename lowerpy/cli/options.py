@@ -53,6 +53,11 @@ io_type = click.option(
     multiple=True,
     help="Make inputs and outputs float32, int32, int8, uint8 or int16. Repeat for more.",
 )
+state = click.option(
+    "--state",
+    type=click.Choice(["io", "reset"]),
+    help="Make what the model keeps between calls inputs and outputs, or start each call afresh.",
+)
 target = click.option(
     "--target",
     type=_Targets(),

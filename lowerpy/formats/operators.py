@@ -70,6 +70,7 @@ UNDILATED = {"dilation": (1, 1)}
 MASKS = same("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 SAMPLING = same("align_corners", "half_pixel_centers")
 POOL = [*window(), Attribute("window", ("filter_height", "filter_width"))]
+CLIPS = [*same("cell_clip"), Attribute("projection_clip", "proj_clip")]
 _COMPOSITE_OPTIONS = ("composite_attributes", "composite_attributes_format", "version")
 
 
@@ -304,7 +305,15 @@ ROWS = [
     Row("RANDOM_UNIFORM", ops.RandomUniform, "Random", *same("seed", "seed2")),
     Row("SVDF", ops.SVDF, "SVDF", ACTIVATION, *same("rank")),
     Row("UNIDIRECTIONAL_SEQUENCE_LSTM", ops.SequenceLSTM, "UnidirectionalSequenceLSTM", ACTIVATION,
-        *same("time_major", "cell_clip"), Attribute("projection_clip", "proj_clip"), slots=24),
+        *CLIPS, *same("time_major"), slots=24),
+    Row("LSTM", ops.LSTM, "LSTM", ACTIVATION, *CLIPS, slots=24),
+    Row("RNN", ops.RNN, "RNN", ACTIVATION),
+    Row("UNIDIRECTIONAL_SEQUENCE_RNN", ops.SequenceRNN, "SequenceRNN", ACTIVATION,
+        *same("time_major")),
+    Row("BIDIRECTIONAL_SEQUENCE_LSTM", ops.BidirectionalLSTM, "BidirectionalSequenceLSTM",
+        ACTIVATION, *CLIPS, *same("time_major", "merge_outputs"), slots=48),
+    Row("BIDIRECTIONAL_SEQUENCE_RNN", ops.BidirectionalRNN, "BidirectionalSequenceRNN",
+        ACTIVATION, *same("time_major", "merge_outputs"), slots=12),
     Row("ASSIGN_VARIABLE", ops.AssignVariable, "AssignVariable"),
     Row("READ_VARIABLE", ops.ReadVariable, "ReadVariable", Attribute("type", RESULT)),
     Row("VAR_HANDLE", ops.VariableHandle, "VarHandle",
@@ -323,6 +332,7 @@ ROWS = [
                   _composite_options)),
 
     # Only circle has these.
+    Row("GRU", ops.GRU, "GRU", *same("return_sequences")),
     Row("INSTANCE_NORM", ops.InstanceNorm, "InstanceNorm", ACTIVATION, *same("epsilon")),
     Row("RMS_NORM", ops.RMSNorm, "RmsNorm", *same("epsilon")),
     Row("ROPE", ops.RoPE, "RoPE", named("interleaved", "mode", {"GPT_NEOX": False, "GPT_J": True})),

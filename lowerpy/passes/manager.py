@@ -28,11 +28,12 @@ class Context:
         input_shapes: Mapping[str, Sequence[int]] | None = None,
         channels_last: bool | Sequence[str] = False,
         io_type: IoType = None,
+        state: str | None = None,
     ) -> None:
         self.target, self.optimize = target, optimize
         self.format = format  # Of the destination: "tflite", "circle" or "nnpackage".
         self.input_shapes, self.channels_last = input_shapes or {}, channels_last
-        self.io_type = io_type
+        self.io_type, self.state_mode = io_type, state
         # The first value of each input that carries state, and that input's name by its output's.
         self.state: dict[str, Array] = {}
         self.state_pairs: dict[str, str] = {}

@@ -18,11 +18,12 @@ from lowerpy.files import (
     replacing_folder,
 )
 from lowerpy.importers import load, require_unchanged
-from lowerpy.ir import Model, edit
+from lowerpy.ir import Array, Model, edit
 from lowerpy.passes import targets
 from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.target import Target
+from lowerpy.tools import state_file
 
 Format = Literal["tflite", "circle", "nnpackage"]
 Shapes = Mapping[str, Sequence[int]]
@@ -37,7 +38,7 @@ _FORMATS: dict[str, Format] = {
 
 class Conversion(NamedTuple):
     """What a conversion did. `will_not_run` says why the target's runtime cannot run the file, if
-    so.
+    so. `state` has the first value of each input that `state="io"` added, in their order.
     """
 
     destination: Path
@@ -48,6 +49,7 @@ class Conversion(NamedTuple):
     passes: list[PassRecord]
     notes: list[str]
     will_not_run: list[str]
+    state: dict[str, Array]
 
 
 @contextmanager
@@ -97,6 +99,7 @@ def convert(
     outputs: Sequence[str] = (),
     channels_last: bool | Sequence[str] = False,
     io_type: IoType = None,
+    state: str | None = None,
     strict: bool = False,
     passes: Collection[str] | None = None,
     skip_passes: Collection[str] = (),
@@ -113,6 +116,8 @@ def convert(
     channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
     io_type: "float32", "int32", "int8", "uint8" or "int16" for the inputs and outputs that it
         suits, "NAME=TYPE" for one, a list of those, or types by name.
+    state: "io" makes variables and recurrent state inputs and outputs, and "reset" starts every
+        call afresh. First values other than zero also go to DESTINATION.state.npz.
     strict: refuse to write a file that the target's runtime will not run.
     passes, skip_passes: the only optional passes to run, and ones to leave out, by name.
     verify_each: run the IR's verifier after each pass.
@@ -134,6 +139,7 @@ def convert(
         input_shapes=input_shapes,
         channels_last=channels_last,
         io_type=io_type,
+        state=state,
     )
     with young_collections_only():
         if inputs or outputs:
@@ -144,11 +150,12 @@ def convert(
         plan = Plan(model, context, passes, skip_passes)
         records = plan.run(verify_each=verify_each, after=after_pass)
         operators, size = _write(model, destination, format, context, strict)
+    if context.state:
+        context.notes += state_file.write(destination, context.state)
     warn_will_not_run(destination, context.will_not_run)
     seconds, notes = time.perf_counter() - started, model.notes + context.notes
-    return Conversion(
-        destination, chosen.name, operators, size, seconds, records, notes, context.will_not_run
-    )
+    findings = notes, context.will_not_run, context.state
+    return Conversion(destination, chosen.name, operators, size, seconds, records, *findings)
 
 
 def save(

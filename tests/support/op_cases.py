@@ -535,10 +535,43 @@ def state(*shape):
     return value
 
 
-@case(ops.SequenceLSTM)
+def _sequence(p, kind, steps, batch, inputs, time_major):
+    if kind in (ops.LSTM, ops.RNN):
+        return p.floats((batch, inputs))
+    return p.floats((steps, batch, inputs) if time_major else (batch, steps, inputs))
+
+
+@case(ops.SequenceRNN, ops.RNN, ops.BidirectionalRNN)
+def _(p, kind):
+    batch, steps, inputs, cells = p.shape(4)
+    time_major, activation = kind is not ops.RNN and p.flag(), p.one(*Activation)
+    x = _sequence(p, kind, steps, batch, inputs, time_major)
+
+    def layer():
+        weights = p.weights(cells, inputs), p.weights(cells, cells), p.weights(cells)
+        return *weights, state(batch, cells)
+
+    if kind is not ops.BidirectionalRNN:
+        return kind(time_major, activation=activation), x, *layer()
+    aux, weighted = p.maybe(p.floats(x.shape)), p.flag()
+    aux_weights = [p.weights(cells, inputs) if aux is not None and weighted else None for _ in "fb"]
+    op = kind(time_major, p.flag(), activation=activation)
+    return op, x, *layer(), *layer(), aux, *aux_weights
+
+
+@case(ops.GRU)
+def _(p, kind):
+    batch, steps, inputs, cells = p.shape(4)
+    layers = [(p.weights(3 * cells, n), p.maybe(p.weights(3 * cells))) for n in (inputs, cells)]
+    x = p.floats((steps, batch, inputs))
+    return kind(p.flag()), x, *layers[0], *layers[1], p.weights(batch, cells)
+
+
+@case(ops.SequenceLSTM, ops.LSTM, ops.BidirectionalLSTM)
 def _(p, kind):
     batch, steps, inputs, cells = p.shape(4)
     coupled, peephole, projected, normalized, time_major = (p.flag() for _ in range(5))
+    time_major = time_major and kind is not ops.LSTM
     width = p.int(1, 3) if projected else cells
 
     def gates(*shape, present=True, count=4):
@@ -547,19 +580,26 @@ def _(p, kind):
             for gate in range(count)
         ]
 
-    projection = [p.weights(width, cells), p.maybe(p.weights(width))] if projected else [None, None]
-    return (
-        kind(time_major, p.one(0.0, 0.5), p.one(0.0, 0.25)),
-        p.floats((steps, batch, inputs) if time_major else (batch, steps, inputs)),
-        *gates(cells, inputs),
-        *gates(cells, width),
-        *gates(cells, present=peephole, count=3),
-        *gates(cells),
-        *projection,
-        state(batch, width),
-        state(batch, cells),
-        *gates(cells, present=normalized and cells > 2),
-    )
+    def layer():
+        projection = [p.weights(width, cells), p.maybe(p.weights(width))]
+        return (
+            *gates(cells, inputs),
+            *gates(cells, width),
+            *gates(cells, present=peephole, count=3),
+            *gates(cells),
+            *(projection if projected else [None, None]),
+        )
+
+    def states():
+        return state(batch, width), state(batch, cells)
+
+    clips = p.one(0.0, 0.5), p.one(0.0, 0.25)
+    x = _sequence(p, kind, steps, batch, inputs, time_major)
+    if kind is ops.BidirectionalLSTM:
+        op = kind(time_major, p.flag(), *clips, activation=Activation.TANH)
+        return op, x, *layer(), *layer(), *states(), *states(), *[None] * 9
+    scales = gates(cells, present=normalized and cells > 2)
+    return kind(time_major, *clips), x, *layer(), *states(), *scales
 
 
 @case(ops.SVDF)

@@ -124,7 +124,17 @@ from lowerpy.ir.ops.random import (
     RandomNormal as RandomNormal,
     RandomUniform as RandomUniform,
 )
-from lowerpy.ir.ops.recurrent import SVDF as SVDF, SequenceLSTM as SequenceLSTM
+from lowerpy.ir.ops.recurrent import (
+    GRU as GRU,
+    LSTM as LSTM,
+    RNN as RNN,
+    SVDF as SVDF,
+    BidirectionalLSTM as BidirectionalLSTM,
+    BidirectionalRNN as BidirectionalRNN,
+    Recurrent as Recurrent,
+    SequenceLSTM as SequenceLSTM,
+    SequenceRNN as SequenceRNN,
+)
 from lowerpy.ir.ops.reduction import (
     ReduceFunc as ReduceFunc,
     Scan as Scan,

@@ -2,19 +2,60 @@
 update in place.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lowerpy.ir import dims
+from lowerpy.ir.interpreter import Interpreter, evaluate_values
 from lowerpy.ir.kernels.special import sigmoid
-from lowerpy.ir.op import Activated, Activation, require
+from lowerpy.ir.op import Activated, Activation, Composite, require
 from lowerpy.ir.ops.control import Stateful
 from lowerpy.ir.types import Array, TensorType
-from lowerpy.ir.value import Value
+from lowerpy.ir.value import Node, Value, constant
 
 
-class SequenceLSTM(Stateful, Activated):
+class Recurrent(Stateful, Activated):
+    """A layer with state among its operands. A subclass may leave `evaluate` to the definition."""
+
+    state_at: ClassVar[tuple[int, ...]]
+
+    def without_state(self, node: Node, inputs: Sequence[Any]) -> tuple[list[Value], list[Value]]:
+        """The node's results on `inputs` in plain ops, and the next state in float32."""
+        from lowerpy.ir import build
+        from lowerpy.ir.definitions.recurrent import spell_out
+
+        results, state = spell_out(self, inputs, [node.inputs[at].type for at in self.state_at])
+        return list(map(build.requantize, results, node.outputs)), state
+
+    def execute(self, interpreter: Interpreter, node: Node, *arrays: Any) -> list[Array]:
+        # What is no variable starts afresh on every call.
+        arrays = tuple(
+            np.array(a) if at in self.state_at and not node.inputs[at].is_variable else a
+            for at, a in enumerate(arrays)
+        )
+        if "evaluate" in vars(type(self)) and not node.is_quantized:
+            return self.compute(arrays, node.outputs)
+        inputs = [
+            x and constant(a, quant=None if x.is_variable else x.quant)
+            for x, a in zip(node.inputs, arrays)
+        ]
+        results, state = self.without_state(node, inputs)
+        computed = evaluate_values([*results, *state])
+        for at, after in zip(self.state_at, computed[len(results) :]):
+            arrays[at][...] = after
+        return computed[: len(results)]
+
+    def result(self, x: Value, w: Value, width: Any, state: Value) -> TensorType:
+        """A row of `width` for each of `x`, having checked the input weights and the state."""
+        batch = x.shape[x.rank == 3 and getattr(self, "time_major", False)]
+        dims.unify(x.shape[-1], w.shape[1], "the input's and the weights' widths")
+        dims.unify(batch * width, state.size, "the sizes of the batch and its state")
+        return x.type.with_shape([*x.shape[:-1], width])
+
+
+class SequenceLSTM(Recurrent):
     """UNIDIRECTIONAL_SEQUENCE_LSTM, with its 20 or 24 operands. Gates go input, forget, cell,
     output.
 
@@ -26,17 +67,12 @@ class SequenceLSTM(Stateful, Activated):
     time_major: bool = False
     cell_clip: float = 0.0
     projection_clip: float = 0.0
+    state_at = (18, 19)
 
     def infer(self, x: Value, *rest: Any) -> TensorType:
-        require(
-            len(rest) in (19, 23) and x.rank == 3, "it needs a sequence and 19 or 23 more operands"
-        )
-        width = rest[7].shape[1]
-        dims.unify(x.shape[2], rest[3].shape[1], "the input's and the weights' widths")
-        dims.unify(
-            x.shape[self.time_major] * width, rest[17].size, "the sizes of the batch and its state"
-        )
-        return x.type.with_shape([*x.shape[:2], width])
+        require(len(rest) in (19, 23), "it needs 20 or 24 operands")
+        require(x.rank == 3 - isinstance(self, LSTM), f"its input cannot have rank {x.rank}")
+        return self.result(x, rest[3], rest[7].shape[1], rest[17])
 
     def evaluate(self, x: Array, *rest: Any) -> Array:
         weights, recurrent, biases, scales = (
@@ -75,16 +111,88 @@ class SequenceLSTM(Stateful, Activated):
         return outputs if self.time_major else outputs.swapaxes(0, 1)
 
 
+class LSTM(SequenceLSTM):
+    """One step, on an input [batch, features]."""
+
+
+class SequenceRNN(Recurrent):
+    """h = activation(x @ w.T + h @ recurrent.T + bias), at each step."""
+
+    time_major: bool = False
+    state_at = (4,)
+
+    def infer(self, x: Value, w: Value, recurrent: Value, bias: Value, h: Value) -> TensorType:
+        require(x.rank == 3 - isinstance(self, RNN), f"its input cannot have rank {x.rank}")
+        return self.result(x, w, w.shape[0], h)
+
+
+class RNN(SequenceRNN):
+    """One step, on an input [batch, features]."""
+
+
+class Bidirectional(Recurrent):
+    """A layer for each direction. With `merge_outputs`, their results are concatenated."""
+
+    time_major: bool = False
+    merge_outputs: bool = False
+
+    def unranked(self, x: Value, *rest: Any) -> list[TensorType]:
+        return [x.type.with_shape(None)] * (1 if self.merge_outputs else 2)
+
+    def both(self, x: Value, w: Value, forward: Any, backward: Any, h: Value) -> list[TensorType]:
+        require(x.rank == 3, f"its input cannot have rank {x.rank}")
+        type = self.result(x, w, forward, h)
+        widths = [forward + backward] if self.merge_outputs else [forward, backward]
+        return [type.with_shape([*x.shape[:2], width]) for width in widths]
+
+
+class BidirectionalLSTM(Bidirectional):
+    """After x: each direction's 17 parameters, their 4 states, an auxiliary input and 8 weights."""
+
+    cell_clip: float = 0.0
+    projection_clip: float = 0.0
+    state_at = (35, 36, 37, 38)
+
+    def infer(self, x: Value, *rest: Any) -> list[TensorType]:
+        require(len(rest) == 47, "it needs 48 operands")
+        return self.both(x, rest[3], rest[7].shape[1], rest[24].shape[1], rest[34])
+
+
+class BidirectionalRNN(Bidirectional):
+    """After x: each direction's 4 operands, an auxiliary input and its 2 weights."""
+
+    state_at = (4, 8)
+
+    def infer(self, x: Value, *rest: Any) -> list[TensorType]:
+        require(len(rest) == 11, "it needs 12 operands")
+        return self.both(x, rest[0], rest[0].shape[0], rest[4].shape[0], rest[3])
+
+
+class GRU(Composite):
+    """circle's, from [steps, batch, features] to [batch, steps or 1, units]. It keeps no state.
+
+    After x: its weights and bias, the recurrent ones, and the first state. Gates go as in Keras.
+    """
+
+    return_sequences: bool = False
+
+    def expand(self, x: Value, *operands: Any) -> Value:
+        from lowerpy.ir.definitions.recurrent import gru
+
+        return gru(self, x, *operands)
+
+
 def _clipped(x: Array, limit: float) -> Any:
     return np.clip(x, -limit, limit) if limit > 0 else x
 
 
-class SVDF(Stateful, Activated):
+class SVDF(Recurrent):
     """Filter each input into a sliding memory, filter that over time, and sum each
     `rank` filters.
     """
 
     rank: int
+    state_at = (4,)
 
     def infer(
         self, x: Value, feature: Value, time: Value, bias: Value | None, state: Value

@@ -11,6 +11,7 @@ from lowerpy.ir import Model, Node, ops
 from lowerpy.ir.entries import entry_points
 from lowerpy.passes import fold
 from lowerpy.passes.findings import Findings
+from lowerpy.passes.interface import state
 from lowerpy.passes.interface.types import helpful_type
 from lowerpy.passes.legalize import faults, order
 from lowerpy.passes.legalize.late_shapes import Timing, Timings
@@ -202,6 +203,8 @@ def fit(model: Model, context: Context) -> Counter[str]:
 
 
 def _reason(node: Node, target: Target) -> str:
+    if state.keeps_state(node):
+        return f"{target.lack(node)}; {state.HINT}"
     is_static = all(x.type.is_static for x in node.operands) or isinstance(node.op, ops.Opaque)
     return target.lack(node) + ("" if is_static else " (fixed shapes may help: see --input-shape)")
 

@@ -9,12 +9,14 @@ import tempfile
 import threading
 import time
 import zlib
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from lowerpy.errors import LowerpyError
 from lowerpy.files import move_into_place
+from lowerpy.tools import state_file
 
 # By path, each file that a result was made from or is: its size, its times, and its checksum.
 Stamp = dict[str, list[int]]
@@ -28,6 +30,8 @@ class Settings(NamedTuple):
     strict: bool
     verify: bool
     script: str | None
+    io_type: str | Sequence[str] | Mapping[str, str] | None = None
+    state: str | None = None
 
 
 class Outcome(NamedTuple):
@@ -188,6 +192,12 @@ def run_job(job: Job, workers: Workers | None = None) -> tuple[Outcome, Stamp]:
             reply = ours.ask(request | job.settings._asdict(), job.timeout)
             if "error" not in reply:
                 move_into_place(scratch, job.destination_path)
+                firsts = state_file.path_beside(job.destination_path)
+                if state_file.path_beside(scratch).exists():
+                    move_into_place(state_file.path_beside(scratch), firsts)
+                    reply["files"].append(firsts)
+                elif job.settings.state:
+                    firsts.unlink(missing_ok=True)
                 stamp = _stamp(job.destination_path, *reply.pop("files")) | stamp
     except OSError as error:
         reply = {"error": f"{error.filename2 or error.filename}: {error.strerror}"}

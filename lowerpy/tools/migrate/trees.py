@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -39,6 +39,8 @@ def migrate(
     to: str = "circle",
     target: str | None = None,
     optimize: bool = True,
+    io_type: str | Sequence[str] | Mapping[str, str] | None = None,
+    state: str | None = None,
     script: PathLike | None = None,
     verify: bool = False,
     strict: bool = False,
@@ -51,7 +53,8 @@ def migrate(
 ) -> Migration:
     """Convert every model under the folder `source` to the same place under `destination`.
 
-    to: "circle" or "tflite". `target`, `optimize` and `strict` are those of `convert`.
+    to: "circle" or "tflite".
+    target, optimize, strict, io_type, state: as for `convert`.
     script: a Python file of rules and hooks to apply to each model; see docs/migrate.md.
     verify: keep only the results that compute what their source does.
     keep_suffix: write a.onnx as a.onnx.circle, so that it cannot clash with a.tflite.
@@ -71,6 +74,9 @@ def migrate(
     settings = Settings(
         target, optimize, strict, verify, _checked_script(Path(script)) if script else None
     )
+    # The record of what is up to date is JSON, which has no tuples.
+    io_type = list(io_type) if isinstance(io_type, tuple) else io_type
+    settings = settings._replace(io_type=io_type or None, state=state)
     planned = [
         Job(
             source,

@@ -124,6 +124,7 @@ KERNELS = [
     runs("EmbeddingLookup", "qi8", limits.NO_BLOCKS, _TO_FLOAT),
     runs("EmbeddingLookup", "qi4", _NIBBLES, _NIBBLE_ROWS),
     runs("If While CallOnce VariableHandle ReadVariable AssignVariable SequenceLSTM SVDF", "any"),
+    runs("LSTM RNN SequenceRNN BidirectionalLSTM BidirectionalRNN", "any"),
     runs("RandomUniform RandomNormal", "i32"),
     runs("custom:TFLite_Detection_PostProcess", "any"),
 ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from lowerpy.ir import DType, Graph, Model, Node, Op, Value, build, constant, ops
 from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.graph import nodes_behind
+from lowerpy.passes.interface import state
 from lowerpy.passes.legalize.faults import Output
 from lowerpy.passes.legalize.late_shapes import (
     Timing,
@@ -232,7 +233,7 @@ FAULTS = (
         (copy_arguments, copy_output),
     ),
     Fault(
-        "onert's float LSTM forgets its state between calls",
+        f"onert's float LSTM forgets its state between calls; {state.HINT}",
         "nothing: the model is refused",
         affects=_is_float_lstm,
         refuses=True,
