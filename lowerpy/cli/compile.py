@@ -28,9 +28,14 @@ from lowerpy.errors import printable
 @click.option(
     "--signature", metavar="KEY", help="The entry point to compile, of a model that has several."
 )
+@click.option(
+    "--embed", is_flag=True, help="For a microcontroller: a C header, constant weights, no heap."
+)
+@click.option("--name", default="model", help="Of the files and functions; model by default.")
+@click.option("--threads", type=int, default=1, metavar="N", help="How many threads a run uses.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only errors.")
 def command(source: Path, destination: Path, quiet: bool, **settings: Any) -> None:
-    """Compile a model to a C++ class, its parameter file and a CMake project."""
+    """Compile a model to C++ that needs no runtime, with a CMake project."""
     from lowerpy.tools.compile import compile
 
     done = compile(source, destination, **settings)

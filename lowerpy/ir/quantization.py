@@ -3,6 +3,7 @@
 from enum import Enum
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lowerpy.ir import ops
 from lowerpy.ir.op import Op
@@ -89,3 +90,27 @@ def multipliers(node: Node) -> Array:
     a, b, result = (x.quant.scale.astype(np.float64).ravel() for x in values if x.quant)
     factors: Array = np.append(a, b) if isinstance(node.op, SUMS) else a.max() * b
     return factors / float(result.max())
+
+
+def fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
+    """Each factor as a multiplier of 31 bits and a shift: multiplier * 2^(shift - 31)."""
+    fraction, shift = np.frexp(np.asarray(factor, np.float64))
+    multiplier = round_away(fraction * 2**31).astype(np.int64)
+    carries = multiplier == 2**31
+    multiplier, shift = np.where(carries, 2**30, multiplier), shift + carries
+    vanishes = shift < -31
+    return np.where(vanishes, 0, multiplier), np.where(vanishes, 0, shift)
+
+
+def round_away(x: ArrayLike) -> Array:
+    """To the nearest whole number, with halves away from zero as in TFLite's kernels."""
+    exact = np.asarray(x, np.float64)
+    return np.asarray(np.trunc(exact + np.copysign(0.5, exact)))
+
+
+def stored_bounds(y: Value | TensorType, real: tuple[float, float] | None) -> tuple[int, int]:
+    """The least and greatest stored values of a result that an activation holds to `real`."""
+    assert y.quant
+    steps = round_away(np.array(real or (-np.inf, np.inf), np.float32) / y.quant.scale)
+    low, high = np.clip(steps + y.quant.zero_point, *y.dtype.bounds)
+    return int(low), int(high)

@@ -1,5 +1,6 @@
 """Compile a model to a C++ project: import, run the passes, generate."""
 
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import NamedTuple
 from lowerpy.errors import InvalidInput, NotKnown, Unsupported
 from lowerpy.exporters import acl, cpp
 from lowerpy.exporters.cpp.generator import Backend
+from lowerpy.exporters.native.folder import HEADING
+from lowerpy.exporters.native.program import Options
 from lowerpy.files import PathLike, keeping_inputs, replacing_folder
 from lowerpy.importers import require_unchanged
 from lowerpy.ir import DType, Model, Value, edit, ops
@@ -17,6 +20,14 @@ from lowerpy.passes.manager import Context, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.targets import native
 from lowerpy.tools.convert import Shapes, as_model, young_collections_only
+
+MAX_THREADS = 256
+# NAME.h is on the include path, where it would hide a system header.
+_TAKEN_NAMES = (
+    "all alloca assert clean complex ctype endian errno features fenv float help install inttypes "
+    "limits locale main malloc math memory pthread run runtime sched signal stdarg stdbool stddef "
+    "stdint stdio stdlib string strings test time unistd wchar wctype"
+)
 
 
 class Compilation(NamedTuple):
@@ -44,6 +55,9 @@ def compile(
     input_shapes: Shapes | None = None,
     channels_last: bool | Sequence[str] = False,
     signature: str | None = None,
+    embed: bool = False,
+    name: str = "model",
+    threads: int = 1,
 ) -> Compilation:
     """Write `source`, a file or a model, to the folder `destination` as C++ with a parameter file.
 
@@ -52,11 +66,15 @@ def compile(
     input_shapes: shapes by input name. Every dynamic size has to be pinned.
     channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
     signature: the entry point to compile, of a model that has several.
+    embed: write code for a bare microcontroller, with a C header and the weights as constants.
+    name: what the files, functions and library are called, so that several models can be linked.
+    threads: how many threads a run uses.
 
     A model given as `source` is not changed. On any error, `destination` stays as it was.
     """
     started = time.perf_counter()
-    destination, generator = Path(destination), _backend(backend, acl_device)
+    options = _checked(Options(name, embed, threads), backend)
+    destination, generator = Path(destination), _backend(backend, acl_device, embed)
     context = Context(
         native.target(backend), input_shapes=input_shapes, channels_last=channels_last
     )
@@ -73,21 +91,41 @@ def compile(
                 "\n  ".join([f"these operators cannot run on {backend}:", *context.will_not_run])
             )
         with replacing_folder(destination) as folder:
-            sizes = generator.write(model, folder)
-            _refuse_overwriting(folder, destination)
+            sizes = generator.write(model, folder, options)
+            _refuse_overwriting(folder, destination, name)
             require_unchanged(model)
     seconds = time.perf_counter() - started
     return Compilation(destination, backend, *sizes, seconds, records, model.notes + context.notes)
 
 
-def _backend(name: str, device: str | None) -> Backend:
+def _checked(options: Options, backend: str) -> Options:
+    name, embed, threads = options
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
+        raise InvalidInput(
+            f"{name!r} cannot name C code: use up to 64 small letters, digits and underscores, "
+            "with a letter first"
+        )
+    if name in _TAKEN_NAMES.split():
+        raise InvalidInput(f"the name {name} would clash with a header, file or CMake target")
+    if not 1 <= threads <= MAX_THREADS:
+        raise InvalidInput(f"the number of threads has to be from 1 to {MAX_THREADS}")
+    if embed and threads > 1:
+        raise InvalidInput("embedded code has no threads; leave out --threads or --embed")
+    if backend == "acl" and (embed or threads > 1):
+        raise InvalidInput("--embed and --threads are for the cpp back end")
+    return options
+
+
+def _backend(name: str, device: str | None, embed: bool) -> Backend:
     if name not in ("cpp", "acl"):
         raise InvalidInput(f"there is no back end named {name!r}; the back ends are cpp and acl")
     if device not in (None, "neon", "opencl"):
         raise InvalidInput(f"there is no device named {device!r}; the devices are neon and opencl")
     if name == "cpp" and device:
         raise InvalidInput("only the acl back end has devices; add --backend acl")
-    return cpp.BACKEND if name == "cpp" else acl.backend(device or "neon")
+    if name == "acl":
+        return acl.backend(device or "neon")
+    return cpp.EMBEDDED if embed else cpp.BACKEND
 
 
 def _keep_one_entry(model: Model, key: str | None) -> None:
@@ -103,18 +141,18 @@ def _keep_one_entry(model: Model, key: str | None) -> None:
     ]
 
 
-def _refuse_overwriting(folder: Path, destination: Path) -> None:
+def _refuse_overwriting(folder: Path, destination: Path, name: str) -> None:
     """Names like main.cpp and CMakeLists.txt are everyone's, so only an earlier compilation's are
     replaced.
     """
-    if (earlier := destination / "model.cpp").is_file() and earlier.read_bytes().startswith(
-        b"// Generated by lowerpy"
-    ):
+    earlier = destination / f"{name}.cpp"
+    if earlier.is_file() and earlier.read_bytes().startswith(HEADING.encode()):
         return
     for file in sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file()):
         if (destination / file).exists():
             raise InvalidInput(
-                f"{destination / file} exists and lowerpy did not write it; choose another folder"
+                f"{destination / file} exists and lowerpy did not write it for {name}; "
+                "choose another folder"
             )
 
 

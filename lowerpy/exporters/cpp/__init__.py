@@ -1,3 +1,3 @@
 """The portable C++ back end."""
 
-from lowerpy.exporters.cpp.backend import BACKEND as BACKEND
+from lowerpy.exporters.cpp.backend import BACKEND as BACKEND, EMBEDDED as EMBEDDED

@@ -4,9 +4,12 @@ from pathlib import Path
 
 from lowerpy.exporters.cpp import control, indexing, movement, products, recurrent, reductions
 from lowerpy.exporters.cpp.generator import Backend
+from lowerpy.exporters.cpp.integer import layers, rows
 
 BACKEND = Backend(
     lowerings=[
+        *layers.LOWERINGS,
+        *rows.LOWERINGS,
         *control.LOWERINGS,
         *indexing.LOWERINGS,
         *movement.LOWERINGS,
@@ -14,6 +17,8 @@ BACKEND = Backend(
         *recurrent.LOWERINGS,
         *reductions.LOWERINGS,
     ],
-    rules=[products.add_residual_in_product],
+    rules=[products.pad_in_convolution, products.add_residual_in_product],
     kernels=[Path(__file__).with_name("kernels")],
 )
+# Its own simd.h stands in for the one that needs Eigen.
+EMBEDDED = BACKEND._replace(kernels=[Path(__file__).with_name("bare_kernels"), *BACKEND.kernels])

@@ -51,10 +51,8 @@ def call(generator: Generator, node: Node[ops.Call], *arguments: View) -> list[V
 
 
 def call_once(generator: Generator, node: Node[ops.CallOnce]) -> list[View]:
-    done = generator.state(node.op.body, DType.BOOL, ())
-    with generator.block(f"if (!{done}[0])"):
+    with generator.once(node.op.body):
         generator.lower(node.op.body, [])
-        generator.emit(f"{done}[0] = true;")
     return []
 
 

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lowerpy.exporters.cpp.integer import formulas
 from lowerpy.exporters.native import loops
 from lowerpy.exporters.native.memory import View, c_type, literal
 from lowerpy.exporters.native.program import Program
-from lowerpy.ir import Activation, DType, Graph, Node, Op, Value, ops
+from lowerpy.ir import Activation, Array, DType, Graph, Node, Op, Value, ops
 
 # A loop reads about this many tensors at most, since they all have to be alive together.
 MAX_OPERANDS = 6
@@ -59,7 +60,7 @@ _POWERS = {2: "{0} * {0}", 3: "{0} * {0} * {0}"}
 
 
 def takes(node: Node) -> bool:
-    return type(node.op) in FORMULAS
+    return type(node.op) in FORMULAS or formulas.takes(node)
 
 
 def groups(graph: Graph) -> list[list[Node]]:
@@ -93,6 +94,11 @@ def lower(program: Program, group: Sequence[Node], read: Callable[[Value], View]
     names: dict[Value, str] = {}
     operands: list[View] = []
     statements: list[str] = []
+    tables: list[View] = []
+
+    def table(data: Array) -> str:
+        tables.append(program.table(data))
+        return f"t{len(tables) - 1}"
 
     def name(x: Value) -> str:
         if x not in names and x.is_known and x.size == 1 and x.dtype is not DType.FLOAT16:
@@ -104,13 +110,15 @@ def lower(program: Program, group: Sequence[Node], read: Callable[[Value], View]
 
     for node in group:
         kind, names[node.output] = c_type(node.output.dtype), f"v{len(statements)}"
-        formula = _formula(node).format(*map(name, node.inputs), T=kind)
+        if integer := formulas.formula(node, table):
+            program.headers.add("fixed.h")
+        formula = (integer or _formula(node)).format(*map(name, node.inputs), T=kind)
         statements.append(f"const {kind} {names[node.output]} = {formula};")
     if any(node.output.dtype is DType.FLOAT16 for node in group):
         program.headers.add("half.h")
     result = program.like(group[-1].output)
     program.allow_overwriting(result, operands)
-    loops.loop(program, result, operands, statements, names[group[-1].output])
+    loops.loop(program, result, operands, statements, names[group[-1].output], tables)
     return result
 
 

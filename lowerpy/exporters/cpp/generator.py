@@ -1,5 +1,6 @@
 """Walk a model's graphs, and turn each node into steps of a program."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from lowerpy.errors import Unsupported, within
 from lowerpy.exporters.cpp import elementwise
 from lowerpy.exporters.native import folder, loops
 from lowerpy.exporters.native.memory import View
-from lowerpy.exporters.native.program import Program
+from lowerpy.exporters.native.program import Options, Program
 from lowerpy.ir import DType, Graph, Model, Node, Value
 from lowerpy.passes.rules import Rule, rewrite
 
@@ -25,24 +26,27 @@ class Backend(NamedTuple):
     rules: Sequence[Rule]
     kernels: Sequence[Path]
 
-    def write(self, model: Model, destination: Path) -> folder.Sizes:
+    def write(self, model: Model, destination: Path, options: Options) -> folder.Sizes:
         """Write the project for the main graph of a model that fits the back end's target.
 
         It is changed.
         """
         for graph in model.all_graphs():
             rewrite(graph, self.rules)
-        main, generator = model.main, Generator(self.lowerings)
+        main = model.main
+        results = [y for node in model.all_nodes() for y in node.outputs if y.quant]
+        largest = max((math.prod(y.static_shape) * y.dtype.bits // 8 for y in results), default=0)
+        generator = Generator(self.lowerings, options, largest)
         inputs = [generator.like(x, "input") for x in main.inputs]
         outputs = [generator.as_output(y) for y in generator.lower(main, inputs)]
-        named_inputs = [(x.name, view) for x, view in zip(main.inputs, inputs)]
-        named_outputs = list(zip(main.output_names, outputs))
+        named_inputs = [(x.name, view, x.quant) for x, view in zip(main.inputs, inputs)]
+        named_outputs = list(zip(main.output_names, outputs, (y.quant for y in main.outputs)))
         return folder.write(generator, named_inputs, named_outputs, self.kernels, destination)
 
 
 class Generator(Program):
-    def __init__(self, lowerings: Sequence[Lowering]) -> None:
-        super().__init__()
+    def __init__(self, lowerings: Sequence[Lowering], options: Options, largest: int) -> None:
+        super().__init__(options, largest)
         self.lowerings = lowerings
 
     def lower(self, graph: Graph, arguments: Sequence[View]) -> list[View]:
@@ -54,7 +58,7 @@ class Generator(Program):
 
         def read(x: Value) -> View:
             if x.is_variable:
-                return self.state(x, DType.FLOAT32, x.static_shape)
+                return self._variable(x)
             return views[x] if x in views else self.constant(x.data, x)
 
         for group in elementwise.groups(graph):
@@ -69,6 +73,14 @@ class Generator(Program):
                     f"{name}: {' '.join(member.op.name for member in group)}".lstrip(": ")
                 )
         return [read(y) for y in graph.outputs]
+
+    def _variable(self, x: Value) -> View:
+        """A layer's state. It starts as the real number 0."""
+        view = self.state(x, x.dtype, x.static_shape)
+        if x.quant and x.quant.zero_point.any():
+            with self.once((x, "filled")):
+                self.call("scalar.h", "std::fill_n", view, view.size, x.quant.zero_point.item())
+        return view
 
     def _lower_group(self, group: Sequence[Node], read: Callable[[Value], View]) -> list[View]:
         node = group[-1]

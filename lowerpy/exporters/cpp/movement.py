@@ -84,9 +84,8 @@ def pad(program: Program, node: Node, x: View, paddings: View, value: View | Non
     y = inside = program.like(node.output)
     for axis, before in enumerate(node.inputs[1].ints()[::2]):
         inside = inside.part(axis, before, x.shape[axis])
-    program.call(
-        "scalar.h", "std::fill_n", y, y.size, f"{value}[0]" if value else literal(0, y.dtype)
-    )
+    nothing = literal(node.output.quant.zero_point.item() if node.output.quant else 0, y.dtype)
+    program.call("scalar.h", "std::fill_n", y, y.size, f"{value}[0]" if value else nothing)
     loops.assign(program, inside, x)
     return y
 

@@ -1,7 +1,8 @@
 """Matrix products, convolutions and pools."""
 
 import math
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from lowerpy.exporters.native.loops import dense
 from lowerpy.exporters.native.memory import View, braces
 from lowerpy.exporters.native.program import Program
 from lowerpy.ir import Activated, Activation, DType, Node, Op, TensorType, Value, ops
+from lowerpy.passes.fuse.matching import number
 from lowerpy.passes.rules import rule
 
 PANEL = 16  # As kPanel in kernels/product.h.
@@ -44,6 +46,25 @@ def add_residual_in_product(add: ops.EltwiseAdd, y: Value, residual: Value) -> V
     return None
 
 
+@rule(ops.Conv2D, ops.DepthwiseConv2D, quantized=True)
+def pad_in_convolution(op: ops.Convolution, x: Value, *weights: Any, node: Node) -> Value | None:
+    """conv(pad(x, 0))  ->  conv(x) with more padding, which takes no copy."""
+    if not (x.node and isinstance(x.op, ops.TensorConstantPad)):
+        return None
+    source, amounts, fill = x.node.inputs
+    pads = np.reshape(amounts.ints(), (-1, 2))
+    if pads[[0, -1]].any() or not source.size or (fill and number(fill) != 0):
+        return None
+    total = pads[1:-1] + op.pads(x.shape[1:-1], op.window_at(node))
+    wider = op.replace(padding=tuple(map(tuple, total.tolist())))
+    return wider(source, *weights, like=node.output)
+
+
+def has_windows(op: ops.Windowed, x: View, taps: tuple[int, ...], y: View) -> bool:
+    """Whether a convolution is more than a dense layer on each pixel."""
+    return max(*taps, *op.stride) > 1 or x.shape[:-1] != y.shape[:-1]
+
+
 def clamp(op: Activated) -> str:
     """The kernels' `Clamp`."""
     return braces(op.activation.value if op.activation else ())
@@ -71,7 +92,7 @@ def _panels(program: Program, matrix: View) -> View:
     return panels
 
 
-def _rows(program: Program, x: View, width: int) -> View:
+def as_rows(program: Program, x: View, width: int) -> View:
     """`x` as a matrix whose rows are dense, though there may be gaps between them."""
     rows = loops.reshape(program, x, (x.size // max(width, 1), width))
     return rows if width == 1 or rows.strides[1] == 1 else loops.copy(program, rows)
@@ -85,9 +106,9 @@ def linear(program: Program, node: Node[ops.Linear], *operands: Any) -> View:
     inputs, outputs, taps = w.shape[-1], w.shape[0], w.shape[1:-1]
     groups = x.shape[-1] // inputs if isinstance(op, ops.Conv2D) else 1
     kernel: list[object] = ["multiply", y.size // outputs]
-    if isinstance(op, ops.Conv2D) and (max(*taps, *op.stride) > 1 or x.shape[:-1] != y.shape[:-1]):
+    if isinstance(op, ops.Conv2D) and has_windows(op, x, taps, y):
         kernel = ["convolve", window(op, x, taps, y), program.zeros(taps[1] * inputs)]
-    x = _rows(program, x, groups * inputs)
+    x = as_rows(program, x, groups * inputs)
     w, bias = loops.reshape(program, w, (outputs, w.size // outputs)), bias and dense(program, bias)
     if (
         residual
@@ -112,43 +133,43 @@ def matmul(program: Program, node: Node[ops.MatMul], a: View, b: View) -> View:
     y = program.like(node.output)
     a = a.viewing(a.cells.mT) if node.op.transpose_a else a
     b = b.viewing(b.cells.mT) if node.op.transpose_b else b
-    (depth, width), batch = b.shape[-2:], y.shape[:-2]
+    (depth, width), results = b.shape[-2:], y
     if math.prod(b.shape[:-2]) == 1:
-        a, b, batch = _rows(program, a, depth), loops.reshape(program, b, (depth, width)), ()
+        a, b = as_rows(program, a, depth), loops.reshape(program, b, (depth, width))
+        results = y.reshaped(-1, width)
     elif depth > 1 and a.strides[-1] != 1:
         a = loops.copy(program, a)
+    with each_matrix(program, results) as matrix:
+        a, panels, part = matrix(a), _panels(program, matrix(b)), matrix(results)
+        product = [depth, width, a.strides[0], width, a, panels, None, None, part, "{}"]
+        program.call("product.h", "multiply", part.size // width, braces(product))
+    return y
+
+
+@contextmanager
+def each_matrix(program: Program, y: View) -> Iterator[Callable[[View], View]]:
+    """Loops over y's batch axes, and a function that picks the current matrix of an operand."""
+    batch = y.shape[:-2]
     with ExitStack() as nest:
         counters = [
             nest.enter_context(program.repeat(count, y)) if count > 1 else "0" for count in batch
         ]
+        yield lambda view: view.broadcast(batch + view.shape[-2:]).at(counters)
 
-        def matrix(view: View) -> View:
-            return view.broadcast(batch + view.shape[-2:]).at(counters)
 
-        a, part = matrix(a), matrix(y) if batch else y
-        product = [
-            depth,
-            width,
-            a.strides[0],
-            width,
-            a,
-            _panels(program, matrix(b)),
-            None,
-            None,
-            part,
-            "{}",
-        ]
-        program.call("product.h", "multiply", part.size // width, braces(product))
-    return y
+def repeat_channels(program: Program, x: View, channels: int) -> View:
+    """`x` with a copy of a channel for each depthwise filter that reads it."""
+    if x.shape[-1] == channels:
+        return x
+    repeated = x.viewing(x.cells[..., None]).broadcast((*x.shape, channels // x.shape[-1]))
+    return loops.reshape(program, repeated, (*x.shape[:-1], channels))
 
 
 def depthwise(
     program: Program, node: Node[ops.DepthwiseConv2D], x: View, w: View, bias: View | None
 ) -> View:
     y = program.like(node.output)
-    if x.shape[-1] != y.shape[-1]:
-        repeated = x.viewing(x.cells[..., None]).broadcast((*x.shape, y.shape[-1] // x.shape[-1]))
-        x = loops.reshape(program, repeated, (*x.shape[:-1], y.shape[-1]))
+    x = repeat_channels(program, x, y.shape[-1])
     geometry = window(node.op, x, w.shape[1:3], y), y.shape[-1], clamp(node.op)
     program.call(
         "channelwise.h", "depthwise", *geometry, *(v and dense(program, v) for v in (x, w, bias)), y

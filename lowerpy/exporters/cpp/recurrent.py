@@ -54,21 +54,33 @@ def _lstm_step(op: ops.SequenceLSTM, x: Value, *rest: Any) -> list[Value]:
     return [_clip(product(y, *projection), op.projection_clip) if projection[0] else y, c]
 
 
-def lstm(generator: Generator, node: Node[ops.SequenceLSTM], x: View, *operands: Any) -> View:
-    y, rest = generator.like(node.output), list(operands)
+def over_time(
+    generator: Generator,
+    node: Node[ops.SequenceLSTM],
+    x: View,
+    states: Sequence[View],
+    step: Callable[[View, View, View], None],
+) -> View:
+    """`step` takes one time step's input, and updates the hidden and cell states."""
+    y = generator.like(node.output)
     steps, results = (
         view if node.op.time_major else view.viewing(view.cells.swapaxes(0, 1)) for view in (x, y)
     )
-    h, c = rest[17:19] = [
-        loops.reshape(generator, state, (steps.shape[1], -1)) for state in rest[17:19]
-    ]
-    with generator.repeat(steps.shape[0], y) as step:
-        new_h, new_c = _inline(
-            generator, lambda *values: _lstm_step(node.op, *values), [steps.at([step]), *rest]
-        )
-        for place, value in (h, new_h), (c, new_c), (results.at([step]), new_h):
-            loops.assign(generator, place, value)
+    h, c = (state.reshaped(steps.shape[1], -1) for state in states)
+    with generator.repeat(steps.shape[0], y) as time:
+        step(steps.at([time]), h, c)
+        loops.assign(generator, results.at([time]), h)
     return y
+
+
+def lstm(generator: Generator, node: Node[ops.SequenceLSTM], x: View, *rest: Any) -> View:
+    def step(x: View, *states: View) -> None:
+        operands = [x, *rest[:17], *states, *rest[19:]]
+        results = _inline(generator, lambda *values: _lstm_step(node.op, *values), operands)
+        for state, result in zip(states, results):
+            loops.assign(generator, state, result)
+
+    return over_time(generator, node, x, rest[17:19], step)
 
 
 def svdf(generator: Generator, node: Node[ops.SVDF], *operands: Any) -> View:

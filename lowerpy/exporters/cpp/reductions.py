@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 from lowerpy.exporters.cpp.generator import Lowering
 from lowerpy.exporters.native import loops
@@ -27,19 +28,22 @@ def _identity(combiner: str, dtype: DType) -> str:
     return literal({"Sum": 0, "Prod": 1, "Max": low, "Min": high}[combiner], dtype)
 
 
-def reduce(program: Program, node: Node[ops.TensorReduce], x: View) -> View:
-    combiner, is_mean = _COMBINERS[node.op.func], node.op.func is ReduceFunc.MEAN
-    count = math.prod(x.shape[axis] for axis in node.op.axes)
-    if is_mean and x.dtype.is_integer:
-        loops.loop(program, wide := program.new(DType.INT64, x.shape), [x], [], "x0")
-        x = wide
-    # Neighbouring axes are one axis to the kernel.
-    for _, run in itertools.groupby(enumerate(node.op.axes), lambda pair: pair[1] - pair[0]):
-        axes = [axis for _, axis in run]
-        y = program.new(x.dtype, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
-        arguments = x.along(axes[0], axes[-1]), _identity(combiner, x.dtype), dense(program, x), y
+def combine(program: Program, combiner: str, x: View, axes: Sequence[int], dtype: DType) -> View:
+    """Reduce in `dtype`. Neighbouring axes are one axis to the kernel."""
+    for _, run in itertools.groupby(enumerate(axes), lambda pair: pair[1] - pair[0]):
+        merged = [axis for _, axis in run]
+        y = program.new(dtype, [1 if axis in merged else size for axis, size in enumerate(x.shape)])
+        arguments = x.along(merged[0], merged[-1]), _identity(combiner, dtype), dense(program, x), y
         program.call("reduce.h", f"reduce<{combiner}>", *arguments)
         x = y
+    return x
+
+
+def reduce(program: Program, node: Node[ops.TensorReduce], x: View) -> View:
+    is_mean = node.op.func is ReduceFunc.MEAN
+    count = math.prod(x.shape[axis] for axis in node.op.axes)
+    dtype = DType.INT64 if is_mean and x.dtype.is_integer else x.dtype
+    x = combine(program, _COMBINERS[node.op.func], x, node.op.axes, dtype)
     if not is_mean:
         return x
     program.allow_overwriting(mean := program.like(node.output), [x])

@@ -36,6 +36,12 @@ def plan(buffers: Sequence[Buffer]) -> Arena:
     changes = np.zeros(last.max() + 2, np.int64)
     np.add.at(changes, first, sizes)
     np.add.at(changes, last + 1, -sizes)
+    leads = _leads(blocks)
+    for (writer, read), lead in leads.items():
+        shared = min(sizes[writer] - lead, sizes[read])
+        changes[first[writer] : first[writer] + 2] += -shared, shared
+    trailed = dict(leads.keys())
+    trailing = {read: writer for writer, read in leads}
     state = np.array([block[0].role == "state" for block in blocks])
     peak = int(max(changes.cumsum().max(), sizes[interface | state].sum()))
 
@@ -53,24 +59,37 @@ def plan(buffers: Sequence[Buffer]) -> Arena:
             others = others[placed[others]]
             together = (first[others] <= last[i]) & (last[others] >= first[i])
             rivals = others[together | (interface[others] & interface[i])]
-            offsets[i], placed[i] = _lowest_gap(offsets[rivals], sizes[rivals], sizes[i]), True
+            # The block cannot start between a rival's `low` and `high`.
+            low, high = offsets[rivals] - sizes[i], offsets[rivals] + sizes[rivals]
+            if i in trailed:
+                low[rivals == trailed[i]] += sizes[i] - leads[i, trailed[i]]
+            if i in trailing:
+                high[rivals == trailing[i]] = offsets[trailing[i]] + leads[trailing[i], i]
+            offsets[i], placed[i] = _lowest_outside(low, high), True
         return offsets
+
+    def end(offsets: Array) -> int:
+        return int((offsets + sizes).max())
 
     # Largest first is nearly always best. Where it is not, the blocks that stick out move up the
     # order, by uneven amounts so that the search does not go in circles.
     priority, chance = sizes.astype(float), random.Random(0)
     best = offsets = place(np.argsort(-priority, kind="stable"))
+    if leads:
+        # From the last step backwards, each operand finds its place just above its result.
+        backwards = place(np.arange(len(blocks))[::-1])
+        best = min(best, backwards, key=end)
     for _ in range(min(EFFORT // len(blocks), 200)):
-        if (best + sizes).max() <= peak * GOOD_ENOUGH:
+        if end(best) <= peak * GOOD_ENOUGH:
             break
         for i in np.flatnonzero(offsets + sizes > peak * GOOD_ENOUGH):
             priority[i] *= 1 + chance.random()
         offsets = place(np.argsort(-priority, kind="stable"))
-        best = min(best, offsets, key=lambda found: int((found + sizes).max()))
+        best = min(best, offsets, key=end)
     for block, offset in zip(blocks, best.tolist()):
         for buffer in block:
             buffer.offset = offset
-    return Arena(int((best + sizes).max()), peak)
+    return Arena(end(best), peak)
 
 
 def _share_blocks(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
@@ -86,8 +105,25 @@ def _share_blocks(buffers: Sequence[Buffer]) -> list[list[Buffer]]:
     return sorted(blocks.values(), key=lambda block: block[0].first)
 
 
-def _lowest_gap(offsets: Array, sizes: Array, size: int) -> int:
-    order = offsets.argsort()
-    starts = np.concatenate([[0], np.maximum.accumulate((offsets + sizes)[order])])
-    fits = np.append(offsets[order] - starts[:-1] >= size, True)
+def _leads(blocks: Sequence[Sequence[Buffer]]) -> dict[tuple[int, int], int]:
+    """For each block that may trail another, and that other: the bytes between their starts."""
+    ending = {block[-1]: index for index, block in enumerate(blocks)}
+    leads = {}
+    for index, block in enumerate(blocks):
+        if block[0].trails:
+            read, lead = block[0].trails
+            is_free = read.role == "temporary" or (read.role, block[-1].role) == (
+                "input",
+                "temporary",
+            )
+            if is_free and read.last == block[0].first:
+                leads[index, ending[read]] = lead
+    return leads
+
+
+def _lowest_outside(low: Array, high: Array) -> int:
+    """The least number from 0 on that lies in none of the open intervals."""
+    order = low.argsort()
+    starts = np.concatenate([[0], np.maximum.accumulate(high[order])])
+    fits = np.append(low[order] >= starts[:-1], True)
     return int(starts[fits.argmax()])

@@ -7,11 +7,16 @@ from lowerpy.exporters.native.program import Program
 
 
 def loop(
-    program: Program, result: View, operands: Sequence[View], statements: Sequence[str], value: str
+    program: Program,
+    result: View,
+    operands: Sequence[View],
+    statements: Sequence[str],
+    value: str,
+    tables: Sequence[View] = (),
 ) -> None:
     """Set each element of `result` to `value`.
 
-    It and the statements before it call the operands x0, x1...
+    It and the statements before it call the operands x0, x1... and the tables t0, t1...
     """
     if not result.size:
         return
@@ -36,11 +41,12 @@ def loop(
     parameters = [
         f"{c_type(result.dtype)}* y",
         *(f"const {c_type(x.dtype)}* p{n}" for n, x in enumerate(operands)),
+        *(f"const {c_type(x.dtype)}* t{n}" for n, x in enumerate(tables)),
     ]
     name = program.functions.setdefault(
         (", ".join(parameters), body), f"loop{len(program.functions)}"
     )
-    program.call("scalar.h", name, *views)
+    program.call("scalar.h", name, *views, *tables)
 
 
 def _merged_axes(views: Sequence[View]) -> list[tuple[int, list[int]]]:

@@ -53,6 +53,9 @@ class Buffer:
         # Buffers that the step which makes this one can overwrite, if nothing needs them
         # afterwards.
         self.hosts: list[Buffer] = []
+        # A buffer that the same step reads, and how many bytes before it this one has to start to
+        # overwrite only what has been read.
+        self.trails: tuple[Buffer, int] | None = None
 
 
 class View(NamedTuple):
@@ -104,6 +107,10 @@ class View(NamedTuple):
     def viewing(self, cells: Array) -> View:
         """The tensor that a NumPy view of `self.cells` describes."""
         return self._replace(cells=cells)
+
+    def reshaped(self, *shape: int) -> View:
+        """Of a dense tensor."""
+        return self.viewing(self.cells.reshape(shape, copy=False))
 
     def broadcast(self, shape: tuple[int, ...]) -> View:
         return self.viewing(np.broadcast_to(self.cells, shape))

@@ -1,14 +1,24 @@
 """A program in the making: C++ statements over buffers that have no addresses yet."""
 
+import hashlib
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from lowerpy.errors import Unsupported
-from lowerpy.exporters.native.memory import POINTER, Buffer, Role, View, c_type, code
+from lowerpy.exporters.native.memory import POINTER, Buffer, Role, View, aligned, c_type, code
 from lowerpy.ir import Array, DType, Value
+
+
+class Options(NamedTuple):
+    """What the user asked of the generated code."""
+
+    name: str = "model"
+    embed: bool = False
+    threads: int = 1
 
 
 class Program:
@@ -17,13 +27,14 @@ class Program:
     Views are written into statements with `str`, which is how the program learns what a step uses.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options, largest: int) -> None:
+        self.options = options
+        self.largest = largest  # The bytes of the largest tensor, against which scratch is sized.
         self.buffers: list[Buffer] = []
         self.steps: list[str] = []
         self.setup: list[str] = []  # Statements of the constructor.
-        self.remarks: dict[
-            int, str
-        ] = {}  # By step. They hold a model's names, so they stay out of the code.
+        # By step. They hold a model's names, so they stay out of the code.
+        self.remarks: dict[int, str] = {}
         self.functions: dict[tuple[str, str], str] = {}  # Names, by parameters and body.
         self.headers: set[str] = set()
         self._kept: dict[Hashable, View] = {}
@@ -38,6 +49,8 @@ class Program:
         data: Array | None = None,
     ) -> View:
         if c_type(dtype) == "Half":
+            if self.options.embed:
+                raise Unsupported("embedded code cannot hold a float16 tensor")
             self.headers.add("half.h")
         self.buffers.append(
             buffer := Buffer(len(self.buffers), dtype, math.prod(shape), role, data)
@@ -56,6 +69,10 @@ class Program:
         if key not in self._kept:
             self._kept[key] = self.constant(data)
         return self._kept[key]
+
+    def table(self, data: Array) -> View:
+        """A constant vector, stored once however many steps work the same one out."""
+        return self.constant(data, (data.dtype, hashlib.sha256(data.tobytes()).digest()))
 
     def state(self, key: Hashable, dtype: DType, shape: tuple[int, ...]) -> View:
         """Memory that starts as zeros and lasts from run to run."""
@@ -112,6 +129,14 @@ class Program:
         ):
             yield counter
 
+    @contextmanager
+    def once(self, key: Hashable) -> Iterator[None]:
+        """Steps that only the first run after a reset takes."""
+        done = self.state(key, DType.BOOL, ())
+        with self.block(f"if (!{done}[0])"):
+            yield
+            self.emit(f"{done}[0] = true;")
+
     @staticmethod
     def allow_overwriting(result: View, operands: Iterable[View]) -> None:
         """Say that one step writes each element of `result` only after reading that element of
@@ -125,6 +150,19 @@ class Program:
             if not x.is_whole or x.size != result.size or x.dtype.numpy.itemsize != width or x.shift
         }
         result.buffer.hosts = [x.buffer for x in operands if x.buffer not in unfit]
+
+    def allow_trailing(self, result: View, x: View, first_rows: Array, ahead: int) -> None:
+        """Say that one step writes the rows of `result` in order, so that they can follow x's.
+
+        Row i reads nothing of x before `first_rows[i]`, and may do so until `ahead` rows from i on
+        are written.
+        """
+        if self.options.threads > 1 or not x.is_whole or x.shift:
+            return
+        written, read = (view.shape[1] * view.dtype.numpy.itemsize for view in (result, x))
+        needed = np.minimum.accumulate(first_rows[::-1])[::-1] * read
+        lead = int(((np.arange(len(needed)) + ahead) * written - needed).max())
+        result.buffer.trails = x.buffer, min(aligned(max(lead, 0)), result.buffer.size)
 
     def zeros(self, count: int) -> View:
         return self.constant(np.zeros(count, np.float32), ("zeros", count))

@@ -1,5 +1,5 @@
 find_path(ACL_INCLUDE_DIR arm_compute/core/Types.h REQUIRED)
 find_library(ACL_LIBRARY arm_compute REQUIRED)
 find_library(ACL_CORE_LIBRARY arm_compute_core REQUIRED)
-target_include_directories(model SYSTEM PRIVATE "${ACL_INCLUDE_DIR}")
-target_link_libraries(model PRIVATE "${ACL_LIBRARY}" "${ACL_CORE_LIBRARY}")
+target_include_directories(@name SYSTEM PRIVATE "${ACL_INCLUDE_DIR}")
+target_link_libraries(@name PRIVATE "${ACL_LIBRARY}" "${ACL_CORE_LIBRARY}")

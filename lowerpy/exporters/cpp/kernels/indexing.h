@@ -8,9 +8,7 @@
 namespace lowerpy {
 
 inline Index checked(Index index, Index size) {
-  if (index < 0 || index >= size)
-    throw Error("index " + std::to_string(index) + " is out of range for an axis of " + std::to_string(size));
-  return index;
+  return index < 0 || index >= size ? out_of_range(index, size) : index;
 }
 
 template <typename T, typename I>

@@ -34,16 +34,16 @@ LOWERPY_SCALAR T fold(Index length, T identity, Combine combine, Term term) {
   return partial[0];
 }
 
-template <typename Combine, typename T>
-[[gnu::noinline]] void reduce(Along along, T identity, const T* x, T* y) {
+template <typename Combine, typename T, typename X>
+[[gnu::noinline]] void reduce(Along along, T identity, const X* x, T* y) {
   for (Index o = 0; o < along.outer; ++o, x += along.length * along.inner, y += along.inner) {
     if (along.inner == 1) {
-      *y = fold(along.length, identity, Combine(), [x](Index i) { return x[i]; });
+      *y = fold(along.length, identity, Combine(), [x](Index i) { return T(x[i]); });
       continue;
     }
     std::fill_n(y, along.inner, identity);
     for (Index k = 0; k < along.length; ++k)
-      for (Index i = 0; i < along.inner; ++i) y[i] = Combine()(y[i], x[k * along.inner + i]);
+      for (Index i = 0; i < along.inner; ++i) y[i] = Combine()(y[i], T(x[k * along.inner + i]));
   }
 }
 

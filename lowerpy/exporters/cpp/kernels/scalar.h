@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
 
-#include "runtime.h"
+#include "../runtime.h"
 
 // A loop may write where it has just read, but no step of it depends on another.
 #ifdef __clang__
@@ -95,8 +96,11 @@ LOWERPY_SCALAR To convert(From x) {
 template <typename T>
 LOWERPY_SCALAR T quantize(float x, float zero_point, float scale) {
   using Exact = std::conditional_t<sizeof(T) <= 2, float, double>;
-  const Exact steps = std::nearbyint(Exact(x) / scale) + zero_point;
-  return std::clamp<Exact>(steps, std::numeric_limits<T>::min(), std::numeric_limits<T>::max());
+  // Halves round away from zero, as in TFLite. NaN becomes the least value.
+  constexpr Exact low = std::numeric_limits<T>::min(), high = std::numeric_limits<T>::max();
+  constexpr Exact under_half = Exact(0.5) - std::numeric_limits<Exact>::epsilon() / 4;
+  const Exact ratio = Exact(x) / scale, steps = std::trunc(ratio + std::copysign(under_half, ratio)) + zero_point;
+  return steps > low ? std::min(steps, high) : low;
 }
 
 // exp(x) = 2^exponent * (1 + fraction), for |x| up to 120.

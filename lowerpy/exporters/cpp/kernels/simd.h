@@ -12,11 +12,7 @@
 #include <Eigen/Core>
 #endif
 
-#include "runtime.h"
-
-// A short loop has to be unrolled for the vectors that it indexes to stay in registers.
-#define LOWERPY_UNROLL _Pragma("GCC unroll 16")
-#define LOWERPY_INLINE [[gnu::always_inline]] inline
+#include "window.h"
 
 namespace lowerpy::simd {
 

@@ -3,7 +3,11 @@
 
 #include <cmath>
 
-#include "runtime.h"
+#include "../runtime.h"
+
+// A short loop has to be unrolled for the vectors that it indexes to stay in registers.
+#define LOWERPY_UNROLL _Pragma("GCC unroll 16")
+#define LOWERPY_INLINE [[gnu::always_inline]] inline
 
 namespace lowerpy {
 
@@ -19,6 +23,16 @@ struct Axis {
 struct Window {
   Index batch;
   Axis rows, columns;
+};
+
+// The taps of one step that fall inside the image, and the cell under the first of them.
+struct Taps {
+  Index first = 0, end, cell;
+
+  LOWERPY_INLINE Taps(const Axis& axis, Index step) : end(axis.taps), cell(axis.start(step)) {
+    while (end > 0 && cell + (end - 1) * axis.dilation >= axis.size) --end;
+    while (first < end && cell < 0) ++first, cell += axis.dilation;
+  }
 };
 
 // A fused activation.

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "model.h"
+#include "@name.h"
 
 namespace {
 
@@ -38,7 +38,7 @@ int usage() {
   return 2;
 }
 
-double timed_run(Model& model, const std::vector<std::string>& inputs) {
+double timed_run(@Class& model, const std::vector<std::string>& inputs) {
   const auto start = std::chrono::steady_clock::now();
   for (std::size_t i = 0; i < inputs.size(); ++i) model.set_input_bytes(i, inputs[i].data(), inputs[i].size());
   model.run();
@@ -46,7 +46,7 @@ double timed_run(Model& model, const std::vector<std::string>& inputs) {
 }
 
 int run(const std::vector<std::string>& paths, long repeat) {
-  Model model(paths[0]);
+  @Class model(paths[0]);
   if (paths.size() != 1 + model.inputs().size() + model.outputs().size()) {
     const int status = usage();
     describe("input", model.inputs());

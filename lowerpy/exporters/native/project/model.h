@@ -3,10 +3,10 @@
 
 #include "runtime.h"
 
-class Model final : public lowerpy::Runtime {
+class @Class final : public lowerpy::Runtime {
  public:
   // Reads the weights and allocates all memory. Throws lowerpy::Error if the file is not this model's.
-  explicit Model(const std::string& params_path);
+  explicit @Class(const std::string& params_path);
 
  private:
   void compute() override;

@@ -19,6 +19,10 @@ struct Error : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+[[noreturn]] inline Index out_of_range(Index index, Index size) {
+  throw Error("index " + std::to_string(index) + " is out of range for an axis of " + std::to_string(size));
+}
+
 // An element type, in the manner of NumPy: 'f'loat, 'i'nteger, 'u'nsigned or 'b'ool, and its bytes.
 struct Type {
   char kind;
@@ -38,6 +42,8 @@ struct Tensor {
   Type type;
   std::vector<Index> shape;
   std::size_t offset;
+  float scale;  // real = scale * (stored - zero_point). It is 0 if the tensor is not quantized.
+  std::int32_t zero_point;
 
   std::size_t size() const;
   std::size_t bytes() const { return size() * type.bytes; }

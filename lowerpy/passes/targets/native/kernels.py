@@ -4,7 +4,8 @@ table.
 
 from lowerpy.ir import Node, ops
 from lowerpy.passes.legalize import limits
-from lowerpy.passes.target import Limit, Target, runs
+from lowerpy.passes.target import Kernel, Limit, Target, runs
+from lowerpy.passes.targets.native import integer
 
 FLOATS = "f32 f64"
 INTEGERS = "i8 i16 i32 i64 u8 u16 u32 u64"
@@ -18,6 +19,17 @@ def _known(*positions: int) -> Limit:
         return all(x is None or x.is_known for x in (node.inputs[at] for at in positions))
 
     return Limit("sizes that are constants", holds)
+
+
+def _moving(types: str, *needs: Limit) -> list[Kernel]:
+    return [
+        runs("TensorSqueeze TensorUnsqueeze TensorTranspose TensorReverse", types, *needs),
+        runs("TensorConcat TensorStack TensorUnstack TensorGather TensorGatherND", types, *needs),
+        runs("TensorReshape TensorBroadcast TensorTile TensorSplit", types, *needs, _known(1)),
+        runs("TensorConstantPad TensorMirrorPad ResizeNearest", types, *needs, _known(1)),
+        runs("TensorSlice", types, *needs, _known(2)),
+        runs("TensorStridedSlice", types, *needs, _known(1, 2, 3)),
+    ]
 
 
 def _needs_a_run(node: Node) -> bool:
@@ -65,23 +77,14 @@ KERNELS = [
     runs("EltwiseFloor EltwiseRound", FLOATS),
     runs("Cast TensorReinterpret", f"{PLAIN} {QUANTIZED}"),
     runs("Quantize Dequantize", f"f32 f16 {QUANTIZED}", limits.PER_TENSOR),
-    runs(
-        "EltwiseSelect ZerosLike TensorSqueeze TensorUnsqueeze TensorTranspose TensorReverse", PLAIN
-    ),
-    runs("TensorConcat TensorStack TensorUnstack", PLAIN),
-    runs("TensorGather TensorGatherND TensorUpdateSlice", PLAIN),
+    runs("EltwiseSelect ZerosLike TensorUpdateSlice", PLAIN),
     runs("TensorScatterND", NUMBERS, _known(2)),
-    runs(
-        "TensorReshape TensorBroadcast TensorTile TensorSplit TensorConstantPad TensorMirrorPad",
-        PLAIN,
-        _known(1),
-    ),
-    runs("ResizeNearest", PLAIN, _known(1)),
     runs("TensorFill", PLAIN, _known(0)),
-    runs("TensorSlice", PLAIN, _known(2)),
-    runs("TensorStridedSlice", PLAIN, _known(1, 2, 3)),
+    *_moving(PLAIN),
+    *_moving("qi8 qu8 qi16", limits.PER_TENSOR, limits.ONE_SCALE),
     runs("If While CallOnce VariableHandle ReadVariable AssignVariable", "any"),
     runs("Call", "any", Limit("effects, or else it is inlined", lambda node: node.op.has_effects)),
+    *integer.KERNELS,
 ]
 
 

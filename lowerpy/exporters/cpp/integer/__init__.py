@@ -1,0 +1,1 @@
+"""Quantized ops in integer arithmetic, with the results of TFLite Micro's reference kernels."""
