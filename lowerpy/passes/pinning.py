@@ -8,7 +8,11 @@ from lowerpy.errors import InvalidInput
 from lowerpy.ir import Model, Size, TensorType, Value
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.shapes import retype
+from lowerpy.passes.target import Limit
 
+ALL_FIXED = Limit(
+    "fixed shapes", lambda node: all(x.type.is_static for x in (*node.operands, *node.outputs))
+)
 _BATCH = re.compile("batch|^(b|bs|n)$", re.IGNORECASE)
 _NOT_BATCH = re.compile("seq|time|len|step|frame|sample|token|height|width|^[thw]$", re.IGNORECASE)
 

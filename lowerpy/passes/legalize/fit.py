@@ -159,8 +159,16 @@ def _form(node: Node) -> Hashable:
     return node.op.name, id(node.origin), *types
 
 
+def _is_too_high_a_reshape(node: Node, target: Target) -> bool:
+    ranks = [kernel.rank for kernel in target.table.get("TensorReshape", ())]
+    return isinstance(node.op, ops.Reshaping) and rank_of(node) > max(ranks, default=target.rank)
+
+
 def candidates(node: Node, target: Target) -> Iterator[Rule]:
     """The rules that may help a node that does not fit, the mildest first."""
+    if target.accelerator and _is_too_high_a_reshape(node, target):
+        yield from order.TIDYING
+        return
     yield from order.AVOIDING
     if rank_of(node) > target.rank:
         yield from order.LOWERING_RANK

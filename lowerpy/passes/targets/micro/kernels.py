@@ -12,6 +12,7 @@ from lowerpy.passes.legalize.limits import (
     UNDILATED,
     WEIGHTS,
 )
+from lowerpy.passes.pinning import ALL_FIXED
 from lowerpy.passes.target import Limit, runs
 
 QUANTIZED = "qi8 qi16"
@@ -103,8 +104,5 @@ LIMITS = (
     *limits.COMMON,
     limits.SYMMETRIC_INT16,
     limits.DENSE,
-    Limit(
-        "fixed shapes",
-        lambda node: all(x.type.is_static for x in (*node.operands, *node.outputs)),
-    ),
+    ALL_FIXED,
 )

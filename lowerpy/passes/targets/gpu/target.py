@@ -1,0 +1,72 @@
+"""LiteRT's GPU accelerator, with LiteRT's CPU kernels for whatever it declines."""
+
+from lowerpy.ir import Composite, ops
+from lowerpy.passes.legalize import (
+    arithmetic,
+    definitions,
+    fourier,
+    indexing,
+    moving,
+    quantized,
+    spatial,
+    types,
+)
+from lowerpy.passes.quantization import storage
+from lowerpy.passes.target import Target
+from lowerpy.passes.targets.gpu import faults, flow, half, kernels, narrow, rewrites
+from lowerpy.passes.targets.litert.target import TARGET as LITERT
+
+_COMPUTING = (
+    *(ops.Eltwise, ops.Linear, ops.Windowed, ops.MatMul, ops.Scan, Composite),
+    *(ops.TensorReduce, ops.TensorArgReduce, ops.EmbeddingLookup),
+)
+# Of the general rewrites, those whose results the accelerator takes.
+_REWRITES = (
+    storage.rearrange_stored_weights,
+    rewrites.reshape_for_squeeze,
+    rewrites.broadcast_by_tiling,
+    rewrites.reverse_by_gathering,
+    rewrites.scatter_to_known_places,
+    flow.update_by_concatenating,
+    quantized.multiply_by_convolving,
+    moving.stack_by_concatenating,
+    moving.unstack_by_splitting,
+    moving.split_by_slicing,
+    moving.pad_by_concatenating,
+    moving.mirror_by_gathering,
+    moving.move_space_to_batch,
+    moving.move_batch_to_space,
+    arithmetic.fill_with_zeros,
+    arithmetic.handle_sign,
+    arithmetic.sum_by_doubling,
+    arithmetic.prelu_by_relu,
+    fourier.join_parts,
+    fourier.take_part_first,
+    fourier.transform_by_multiplying,
+    indexing.update_by_gathering,
+    indexing.gather_by_offset,
+    indexing.gather_across_batches,
+    indexing.reverse_by_gathering,
+    indexing.compare_with_positions,
+    spatial.pool_by_slicing,
+    spatial.pool_squares,
+    spatial.fold_depth_into_channels,
+    spatial.convolve_each_phase,
+    definitions.expand,
+    types.compute_in_other_integers.on(ops.Comparison, ops.TensorStridedSlice, ops.TensorTile),
+    quantized.compute_in_float.on(*_COMPUTING),
+)
+
+TARGET = Target(
+    "gpu",
+    kernels.KERNELS,
+    *kernels.LIMITS,
+    format="tflite",
+    fallback=LITERT,
+    tuning=(flow.PASS, narrow.PASS, half.PASS),
+    faults=faults.FAULTS,
+    finishing=(faults.PASS,),
+    fixed_shapes=True,
+    rewrites=_REWRITES,
+    accelerator=True,
+)
