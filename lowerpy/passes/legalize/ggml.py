@@ -3,19 +3,22 @@
 import numpy as np
 
 from lowerpy.formats import ggml
-from lowerpy.ir import DType, Node, Value, build, constant, ops
+from lowerpy.ir import Activation, DType, Node, Value, build, constant, ops
 from lowerpy.passes.legalize import ranks
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Limit
 
 
+def finished(y: Value, bias: Value | None, activation: Activation | None) -> Value:
+    if bias:
+        return ops.EltwiseAdd(activation=activation)(y, build.reshape(bias, [-1]))
+    return build.activate(y, activation)
+
+
 @rule(ops.FullyConnected, quantized=True)
 def finish_afterwards(op: ops.FullyConnected, x: Value, w: Value, bias: Value | None) -> Value:
     """activation(x @ w.T + bias)  ->  the bare product, and a sum with the activation fused."""
-    y = op.replace(activation=None)(x, w)
-    if bias:
-        return ops.EltwiseAdd(activation=op.activation)(y, build.reshape(bias, [-1]))
-    return build.activate(y, op.activation)
+    return finished(op.replace(activation=None)(x, w), bias, op.activation)
 
 
 def rows_from_bytes(table: Value, indices: Value) -> Value:

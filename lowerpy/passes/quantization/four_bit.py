@@ -11,6 +11,7 @@ from operator import add
 
 from lowerpy.ir import DType, Model, Node, Value, build, ops
 from lowerpy.passes.fuse.matching import operands
+from lowerpy.passes.legalize.ggml import finished
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.quantization import narrow
 from lowerpy.passes.rules import Note, rewrite, rule
@@ -30,7 +31,7 @@ def lowest_and_step(x: Value, axes: range) -> tuple[Value, Value]:
 
 def _in_two_terms(x: Value) -> Value:
     """Each row of `x` on the kernel's grid of 255 steps, stacked on what that leaves out."""
-    lowest, step = lowest_and_step(x, range(1, 2))
+    lowest, step = lowest_and_step(x, range(x.rank - 1, x.rank))
     # Rounded apart, so that a row spans exactly 255 steps even where both its ends are ties.
     coarse = (ops.EltwiseRound()((x - lowest) / step) + ops.EltwiseRound()(lowest / step)) * step
     return build.concat([build.unsqueeze(term, [0]) for term in (coarse, x - coarse)], 0)
@@ -72,7 +73,7 @@ class _Kernels:
         return self.known[key][1]
 
     def product(self, x: Value, w: narrow.Recoded, two_terms: bool) -> Value:
-        x = narrow.widened(x, w.parts[0].static_shape[1])
+        x = narrow.widened(x, w.parts[0].static_shape[1] - build.static_size(x, 1))
         data = self.in_two_terms(x) if two_terms else x
         y: Value = reduce(add, [_DENSE(data, part) for part in w.parts])
         if two_terms:
@@ -121,8 +122,7 @@ def keep_narrow(model: Model, context: Context) -> Counter[str]:
             note(node, "runs on GGML weights, whose kernel rounds blocks of 32 inputs to 8 bits")
         rows = kernels.as_matrix(x, w.static_shape[1])
         y = kernels.product(rows, found, two_terms=not form.dtype.is_ggml)
-        y = build.activate(y + build.reshape(bias, [-1]) if bias else y, op.activation)
-        return build.reshape(y, node.output.shape, x)
+        return build.reshape(finished(y, bias, op.activation), node.output.shape, x)
 
     @rule(ops.TensorGather)
     def gather_narrow_rows(

@@ -102,9 +102,8 @@ def as_rows_of(rows: Value, indices: Value, like: Value) -> Value:
     return build.reshape(rows, (*indices.shape, like.shape[-1]), indices)
 
 
-def widened(x: Value, width: int) -> Value:
-    """`x` with zeros after its last axis, to meet weights that were padded to whole blocks."""
-    extra = width - build.static_size(x, -1)
+def widened(x: Value, extra: int) -> Value:
+    """`x` with `extra` zeros after its last axis, to meet weights that were padded to whole blocks."""
     return build.pad(x, [(0, 0)] * (x.rank - 1) + [(0, extra)]) if extra else x
 
 
