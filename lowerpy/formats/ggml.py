@@ -57,7 +57,7 @@ def _integers(blocks: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
 
 def packed(integers: Array, scales: Array, dtype: DType) -> Array:
     """The bytes for int8 `integers`, and one scale for each block of them."""
-    fields = integers.view(np.uint8).reshape(*scales.shape, BLOCK)
+    fields: Array = integers.view(np.uint8).reshape(*scales.shape, BLOCK)
     if dtype is DType.GGML_Q4_0:
         fields = fields + np.uint8(8)
         fields = fields[..., : BLOCK // 2] | fields[..., BLOCK // 2 :] << 4

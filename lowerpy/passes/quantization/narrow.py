@@ -103,7 +103,7 @@ def as_rows_of(rows: Value, indices: Value, like: Value) -> Value:
 
 
 def widened(x: Value, extra: int) -> Value:
-    """`x` with `extra` zeros after its last axis, to meet weights that were padded to whole blocks."""
+    """`x` with `extra` zeros after its last axis, for weights padded to whole blocks."""
     return build.pad(x, [(0, 0)] * (x.rank - 1) + [(0, extra)]) if extra else x
 
 

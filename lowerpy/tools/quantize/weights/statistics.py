@@ -88,7 +88,7 @@ class Moments(ChannelMeans):
     @property
     def variance(self) -> Array:
         power = self.products.diagonal() / self.count
-        return np.maximum(power - np.square(self.mean - self.origin), 0)
+        return np.asarray(np.maximum(power - np.square(self.mean - self.origin), 0))
 
     def moments_about(self, centre: Array) -> Array:
         moments: Array = self.products / self.count
