@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lowerpy.cli import options
+from lowerpy.cli.data import data_options
+from lowerpy.cli.quantize import quantize_options, ranges_options
 from lowerpy.errors import printable
 
 if TYPE_CHECKING:
@@ -53,6 +55,9 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
     callback=_split,
     help="Leave one out.",
 )
+@quantize_options
+@data_options
+@ranges_options
 @click.option("--strict", is_flag=True, help="Refuse to write a file that the target will not run.")
 @click.option("--verify", is_flag=True, help="Run the source and the result, and compare them.")
 @click.option("--verify-each", is_flag=True, help="Check the IR after each pass.")
@@ -81,9 +86,12 @@ def command(
 
         settings["after_pass"] = pass_dumper(dump_passes)
     channels_last = all_channels_last or channels_last_for
+    if settings["quantize"]:
+        settings["progress"] = not quiet
     done = convert(
         source, destination, channels_last=channels_last, passes=passes or None, **settings
     )
+    warnings = done.quantization.warnings if done.quantization else []
     if verbose:
         _show_passes(done)
     if not quiet:
@@ -92,8 +100,13 @@ def command(
             f"{destination}: {done.operators} operators, {size}, for {done.target}, in "
             f"{done.seconds:.2f} s"
         )
+        for line in done.quantization.lines() if done.quantization else ():
+            click.echo(printable(line))
         for note in done.notes:
-            click.echo(f"note: {printable(note)}")
+            if note not in warnings:
+                click.echo(f"note: {printable(note)}")
+    for warning in warnings:
+        click.echo(f"warning: {printable(warning)}", err=True)
     for reason in done.will_not_run:
         click.echo(f"warning: will not run on {done.target}: {printable(reason)}", err=True)
     if verify:

@@ -15,6 +15,9 @@ BYTES = (DType.INT8, DType.UINT8)
 MAX_MULTIPLIER = 256
 # A bias may use this much of its type's range, which leaves room for the sum that it is added to.
 BIAS_SHARE = 0.5
+_LEAST_MULTIPLIER = 2.0**-28
+# A shorter range is that of a tensor of zeros.
+_LEAST_SPAN = 1e-20
 
 # The step and the lowest value of the results that 8-bit kernels are built for.
 FIXED_RESULTS: dict[type[Op], tuple[float, float]] = {
@@ -114,3 +117,25 @@ def stored_bounds(y: Value | TensorType, real: tuple[float, float] | None) -> tu
     steps = round_away(np.array(real or (-np.inf, np.inf), np.float32) / y.quant.scale)
     low, high = np.clip(steps + y.quant.zero_point, *y.dtype.bounds)
     return int(low), int(high)
+
+
+def for_range(low: float, high: float, dtype: DType) -> Quantization:
+    """The finest quantization that reaches from `low` to `high`, and holds zero exactly."""
+    low, high = min(float(low), 0), max(float(high), 0)
+    if high - low < _LEAST_SPAN:
+        high = 1
+    least, most = dtype.bounds
+    if dtype is DType.INT16:
+        return Quantization(max(high, -low) / most)
+    scale = (high - low) / (most - least)
+    return Quantization(scale, least - round(low / scale))
+
+
+def least_weight_scale(dtype: DType, x: Quantization, y: Quantization, bias: Array) -> Array:
+    """The floor on each channel's weight scale, in a layer from `x` to `y` of type `dtype`.
+
+    Below it, as in a dead channel, the bias overflows or the multiplier underflows.
+    """
+    most_steps = 2**40 if dtype is DType.INT16 else BIAS_SHARE * 2**30
+    least = np.maximum(abs(bias) / most_steps, y.scale * _LEAST_MULTIPLIER)
+    return np.asarray(least / x.scale)

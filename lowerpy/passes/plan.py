@@ -94,9 +94,22 @@ class Plan:
     ) -> None:
         allow(model, context)
         self.model, self.context = model, context
+        self.only, self.skip = only, skip
         self.stages = stages(context.target.tuning, context.target.finishing)
-        wanted = self._wanted(only)
-        for name in skip:
+        self._choose(self._wanted(only))
+
+    def allow_exchanges(self, needed: Collection[Pass]) -> None:
+        """Let the remaining stages replace a source's own operators, and have them run `needed`."""
+        context, remaining = self.context, list(self.stages)
+        context.keep_operators = False
+        self.stages = stages(context.target.tuning, context.target.finishing)
+        self._choose(self._wanted(self.only) | set(needed))
+        self.stages = {stage: self.stages[stage] for stage in remaining}
+        context.notes[:] = dict.fromkeys(context.notes)
+
+    def _choose(self, wanted: set[Pass]) -> None:
+        context = self.context
+        for name in self.skip:
             step = named(name, context.target.tuning)
             if not step.optional:
                 raise InvalidInput(f"the pass {name} cannot be skipped: the output would not run")

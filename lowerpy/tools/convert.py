@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from lowerpy.errors import InvalidInput, Unsupported, warn_will_not_run
 from lowerpy.files import (
@@ -24,6 +24,10 @@ from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.target import Target
 from lowerpy.tools import state_file
+
+if TYPE_CHECKING:
+    from lowerpy.tools.data import Channels, Data
+    from lowerpy.tools.quantize import Report
 
 Format = Literal["tflite", "circle", "nnpackage"]
 Shapes = Mapping[str, Sequence[int]]
@@ -50,6 +54,7 @@ class Conversion(NamedTuple):
     notes: list[str]
     will_not_run: list[str]
     state: dict[str, Array]
+    quantization: "Report | None" = None
 
 
 @contextmanager
@@ -100,6 +105,16 @@ def convert(
     channels_last: bool | Sequence[str] = False,
     io_type: IoType = None,
     state: str | None = None,
+    quantize: str | None = None,
+    data: "Data | None" = None,
+    min_sqnr: float | None = None,
+    keep_float: str | Sequence[str] = (),
+    ranges: PathLike | None = None,
+    save_ranges: PathLike | None = None,
+    mean: "Channels" = None,
+    std: "Channels" = None,
+    bgr: bool = False,
+    progress: bool = False,
     strict: bool = False,
     passes: Collection[str] | None = None,
     skip_passes: Collection[str] = (),
@@ -118,6 +133,13 @@ def convert(
         suits, "NAME=TYPE" for one, a list of those, or types by name.
     state: "io" makes variables and recurrent state inputs and outputs, and "reset" starts every
         call afresh. First values other than zero also go to DESTINATION.state.npz.
+    quantize: "int8", "mixed", "int16", "w8", "w4" or "float16".
+    data: real samples to calibrate and score on: a folder, a file, or an iterable of inputs.
+    min_sqnr: write nothing unless each output reaches this many dB. "mixed" aims for it, or 20.
+    keep_float: patterns for the layers to leave in float.
+    ranges, save_ranges: a JSON file of ranges to use, and one to write.
+    mean, std, bgr: a picture becomes `(pixel - mean) / std`, with blue first if `bgr`.
+    progress: show a bar on a terminal while quantizing.
     strict: refuse to write a file that the target's runtime will not run.
     passes, skip_passes: the only optional passes to run, and ones to leave out, by name.
     verify_each: run the IR's verifier after each pass.
@@ -148,13 +170,25 @@ def convert(
             model = as_model(source, input_shapes)
         edit.require_imported(model)
         plan = Plan(model, context, passes, skip_passes)
-        records = plan.run(verify_each=verify_each, after=after_pass)
+        records: list[PassRecord] = []
+        report = None
+        if quantize or keep_float or ranges or save_ranges or min_sqnr or data is not None:
+            from lowerpy.tools import quantize as quantizer
+
+            request = quantizer.Request(
+                quantize, data, min_sqnr, keep_float, ranges, save_ranges, mean, std, bgr, progress
+            )
+            records, report = quantizer.quantize(
+                plan, request, verify_each=verify_each, after=after_pass
+            )
+            context.notes += report.warnings
+        records += plan.run(verify_each=verify_each, after=after_pass)
         operators, size = _write(model, destination, format, context, strict)
     if context.state:
         context.notes += state_file.write(destination, context.state)
     warn_will_not_run(destination, context.will_not_run)
     seconds, notes = time.perf_counter() - started, model.notes + context.notes
-    findings = notes, context.will_not_run, context.state
+    findings = notes, context.will_not_run, context.state, report
     return Conversion(destination, chosen.name, operators, size, seconds, records, *findings)
 
 

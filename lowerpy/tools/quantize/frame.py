@@ -1,0 +1,65 @@
+"""Run a plan up to its integer operators, with the choice of numbers on the way."""
+
+from collections.abc import Callable
+
+from lowerpy.errors import Unsupported
+from lowerpy.ir import Model
+from lowerpy.passes.manager import PassRecord
+from lowerpy.passes.plan import Plan
+from lowerpy.tools.data import Samples
+from lowerpy.tools.quantize import prepare
+from lowerpy.tools.quantize.dataset import split
+from lowerpy.tools.quantize.report import Report
+from lowerpy.tools.quantize.request import STATIC_MODES, Request
+from lowerpy.tools.quantize.scoring import score, worst
+from lowerpy.tools.quantize.static import Static
+
+
+def quantize(
+    plan: Plan,
+    request: Request,
+    *,
+    verify_each: bool = False,
+    after: Callable[[Model, PassRecord], None] | None = None,
+) -> tuple[list[PassRecord], Report]:
+    """Quantize the plan's model, and run the plan to the end of its `quantize` stage.
+
+    A result that falls short of `request.min_sqnr` raises Unsupported.
+    """
+    request.check()
+    model, context, mode = plan.model, plan.context, str(request.mode)
+    records = plan.run("lower", verify_each=verify_each, after=after)
+    plan.allow_exchanges(prepare.NEEDED)
+    if mode in STATIC_MODES:
+        prepare.widen_weights(model)
+    records += plan.run("optimize", verify_each=verify_each, after=after)
+    keep_float, reference, data = request.keeps_float(model), model.copy(), None
+    if request.data is not None:
+        scaling = {"mean": request.mean, "std": request.std}
+        samples = Samples(request.data, reference, bgr=request.bgr, **scaling)
+        data = split(samples, request.progress)
+
+    static = Static(plan, request, data, keep_float) if mode in STATIC_MODES else None
+    if static:
+        model.graphs = static.marked().graphs
+    else:
+        from lowerpy.tools.quantize.weights import quantize_weights
+
+        quantize_weights(model, context, mode, data and data.calibration, keep_float)
+    records += plan.run("quantize", verify_each=verify_each, after=after)
+
+    report = Report(mode, 0, 0, {}, static.in_float(model) if static else [], {})
+    if data:
+        report = report._replace(
+            calibrated_on=len(data.calibration),
+            held_back=len(data.held_back.places - data.calibration.places),
+            scores=score(reference, model, data.held_back.shown("scoring")),
+        )
+    if request.least_sqnr is not None and worst(report.scores) < request.least_sqnr:
+        raise Unsupported(
+            f"{mode} reaches {report.sqnr:.1f} dB, short of the {request.least_sqnr:g} dB asked "
+            f"for{report.blame()}; try --quantize mixed, or --keep-float for those layers"
+        )
+    if static and request.save_ranges:
+        static.save(request.save_ranges)
+    return records, report
