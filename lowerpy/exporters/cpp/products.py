@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lowerpy.exporters.cpp import winograd
 from lowerpy.exporters.cpp.generator import Lowering
+from lowerpy.exporters.cpp.winograd import PANEL
 from lowerpy.exporters.native import loops
 from lowerpy.exporters.native.loops import dense
 from lowerpy.exporters.native.memory import View, braces
@@ -15,8 +17,6 @@ from lowerpy.exporters.native.program import Program
 from lowerpy.ir import Activated, Activation, DType, Node, Op, TensorType, Value, ops
 from lowerpy.passes.fuse.matching import number
 from lowerpy.passes.rules import rule
-
-PANEL = 16  # As kPanel in kernels/product.h.
 
 
 class ProductWithResidual(Op):
@@ -125,7 +125,10 @@ def linear(program: Program, node: Node[ops.Linear], *operands: Any) -> View:
         ]
         sizes = inputs, width, x.strides[0], outputs
         product = braces([*sizes, x.part(1, group * inputs, inputs), panels, *columns, clamp(op)])
-        program.call("product.h", str(kernel[0]), *kernel[1:], product)
+        if groups == 1 and winograd.pays(program, op, w, taps, y):
+            winograd.convolve(program, w, y, kernel[1:], product)
+        else:
+            program.call("product.h", str(kernel[0]), *kernel[1:], product)
     return y
 
 

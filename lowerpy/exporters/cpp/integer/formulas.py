@@ -26,17 +26,14 @@ def formula(node: Node, table: Table) -> str | None:
         return None
     steps = [f"({{{at}}} - {zero(value)})" for at, value in enumerate(node.inputs)]
     ratio = scale(x) / scale(y)
-    # Activations work their factors out in float32.
-    step, result_step = np.float32(scale(x)), np.float32(scale(y))
     match op:
         case ops.Quantize() if ratio * 2**x.dtype.bits < 2**30:
             return stored(rescaled(steps[0], ratio), y)
         case ops.Clamp():
-            return stored(rescaled(steps[0], float(step / result_step)), y, op.bounds)
+            return stored(rescaled(steps[0], ratio), y, op.bounds)
         case ops.LeakyReLU():
-            below = rescaled(steps[0], float(step * np.float32(op.alpha) / result_step))
-            above = rescaled(steps[0], float(step / result_step))
-            return stored(f"({steps[0]} < 0 ? {below} : {above})", y)
+            below = rescaled(steps[0], scale(x) * float(np.float32(op.alpha)) / scale(y))
+            return stored(f"({steps[0]} < 0 ? {below} : {rescaled(steps[0], ratio)})", y)
         case ops.PReLU():
             below = rescaled(" * ".join(steps), scale(x) * scale(node.inputs[1]) / scale(y))
             return stored(f"({steps[0]} < 0 ? {below} : {rescaled(steps[0], ratio)})", y)
@@ -60,7 +57,7 @@ def _at_common_scale(node: Node, steps: list[str]) -> str:
     common = 2 * max(map(scale, node.inputs))
     a, b = (rescaled(f"{n} * {2**bits}", scale(x) / common) for n, x in zip(steps, node.inputs))
     if not isinstance(op, SUMS):
-        square = f"power<std::int32_t>({a} - {b}, 2)"
+        square = f"({a} - {b}) * ({a} - {b})"
         return stored(rescaled(square, common**2 / (4**bits * scale(y))), y)
     total = f"{a} {'+' if isinstance(op, ops.EltwiseAdd) else '-'} {b}"
     bounds = op.activation and op.activation.value

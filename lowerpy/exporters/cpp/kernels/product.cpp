@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "simd.h"
+#include "threads.h"
 
 namespace lowerpy {
 namespace {
@@ -15,17 +16,28 @@ constexpr int kWidestTile = kRegisters / 8;  // In vectors. Six rows of that lea
 constexpr Index kBlockFloats = 32 * 1024;    // Of x: these stay in the cache while all weights pass over them.
 constexpr Index kBlockStep = 24;             // Every height of tile divides this.
 
+constexpr Index kLine = kPanel * sizeof(float);
+
 struct Job : Product {
   const Window* window;  // Null for a plain product.
   const float* zeros;
   Index depth;
 };
 
+struct Pixel {
+  Index image, row, column;
+
+  LOWERPY_INLINE void advance(const Window& window, Index count) {
+    for (column += count; column >= window.columns.steps; column -= window.columns.steps)
+      if (++row == window.rows.steps) row = 0, ++image;
+  }
+};
+
 // `Rows` rows of the result, by `Vectors` vectors from `column` on.
 template <int Rows, int Vectors>
 class Tile {
  public:
-  LOWERPY_INLINE Tile(const Job& job, Index column) : job_(job), column_(column) {
+  LOWERPY_INLINE Tile(const Job& job, Index column, std::uintptr_t coming) : job_(job), column_(column), coming_(coming) {
     LOWERPY_UNROLL for (int v = 0; v < Vectors; ++v) {
       const Index at = column + v * kLanes;
       weights_[v] = job.weights + at / kPanel * kPanel * job.depth + at % kPanel;
@@ -42,13 +54,23 @@ class Tile {
     add(rows, job_.inputs);
   }
 
-  LOWERPY_INLINE void add_windows(Index first, Index count) {
+  LOWERPY_INLINE void add_windows(Pixel at, Index count) {
     const Axis &down = job_.window->rows, &across = job_.window->columns;
-    Index column = first % across.steps, row = first / across.steps % down.steps;
-    Index image = first / across.steps / down.steps;
+    auto [image, row, column] = at;
+    const bool is_dense = across.dilation == 1 && job_.x_stride == job_.inputs;
+    if (is_dense && column + Rows <= across.steps && down.has_window(down.start(row)) && across.start(column) >= 0 &&
+        across.has_window(across.start(column + Rows - 1))) {
+      Index cell = (image * down.size + down.start(row)) * across.size + across.start(column);
+      for (Index i = 0; i < down.taps; ++i, cell += down.dilation * across.size) {
+        const float* rows[Rows];
+        LOWERPY_UNROLL for (int r = 0; r < Rows; ++r) rows[r] = job_.x + (cell + r * across.stride) * job_.inputs;
+        add(rows, across.taps * job_.inputs);
+      }
+      return;
+    }
     Index top[Rows], left[Rows], corner[Rows];
     // Where a row of taps is contiguous it is one run, which matters for an image of three channels.
-    bool whole_rows = across.dilation == 1 && job_.x_stride == job_.inputs;
+    bool whole_rows = is_dense;
     for (int r = 0; r < Rows; ++r) {
       top[r] = down.start(row), left[r] = across.start(column);
       corner[r] = ((image * down.size + top[r]) * across.size + left[r]) * job_.x_stride;
@@ -88,6 +110,7 @@ class Tile {
 
   LOWERPY_INLINE void add(const float* const (&rows)[Rows], Index length) {
     for (Index k = 0; k < length; ++k) {
+      if constexpr (kLanes > 1 && Vectors > 1) __builtin_prefetch(reinterpret_cast<const void*>(coming_ + k * kLine), 0, 2);
       Vector w[Vectors];
       LOWERPY_UNROLL for (int v = 0; v < Vectors; ++v) w[v] = load(weights_[v] + k * kPanel);
       LOWERPY_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -96,10 +119,12 @@ class Tile {
       }
     }
     LOWERPY_UNROLL for (int v = 0; v < Vectors; ++v) weights_[v] += length * kPanel;
+    coming_ += length * kLine;
   }
 
   const Job& job_;
   const Index column_;
+  std::uintptr_t coming_;  // Weights to fetch from memory meanwhile.
   const float* weights_[Vectors];
   Vector sums_[Rows][Vectors];
 };
@@ -107,9 +132,22 @@ class Tile {
 // The job is a copy so that the compiler can tell that storing results does not change it.
 template <int Rows, int Vectors>
 [[gnu::noinline]] void compute_tiles(const Job job, Index column, Index first, Index end) {
-  for (; first < end; first += Rows) {
-    Tile<Rows, Vectors> tile(job, column);
-    job.window ? tile.add_windows(first, end - first) : tile.add_rows(first, end - first);
+  Pixel pixel{};
+  if (const Window* window = job.window) {
+    const Index row = first / window->columns.steps;
+    pixel = {row / window->rows.steps, row % window->rows.steps, first % window->columns.steps};
+  }
+  // Each of the first tiles fetches one of the panels that follow, which may be the next layer's.
+  constexpr Index panels = (Vectors * kLanes + kPanel - 1) / kPanel;
+  for (Index turn = 0; first < end; first += Rows, ++turn) {
+    const Index coming = column / kPanel + (Rows > 1 && turn < panels ? panels + turn : 0);
+    Tile<Rows, Vectors> tile(job, column, reinterpret_cast<std::uintptr_t>(job.weights) + coming * job.depth * kLine);
+    if (job.window) {
+      tile.add_windows(pixel, end - first);
+      pixel.advance(*job.window, Rows);
+    } else {
+      tile.add_rows(first, end - first);
+    }
     tile.finish(first, end - first);
   }
 }
@@ -120,21 +158,37 @@ void compute_strip(const Job& job, Index column, Index first, Index end) {
   if constexpr (Vectors > 1)
     if (job.outputs - column <= (Vectors - 1) * kLanes) return compute_strip<Vectors - 1>(job, column, first, end);
   constexpr int rows = 2 * Vectors > kWidestTile ? 6 : 8;
-  const Index spare = (end - first) % rows, singles = spare <= 2 ? spare : 0;
-  compute_tiles<rows, Vectors>(job, column, first, end - singles);
-  if (singles) compute_tiles<1, Vectors>(job, column, end - singles, end);
+  // A single row is slow, so a few spare rows share out the last whole tile's.
+  const Index spare = (end - first) % rows;
+  if (end - first < 3) return compute_tiles<1, Vectors>(job, column, first, end);
+  const Index lower = spare == 0 || spare > 4 ? 0 : spare < 3 && rows == 6 ? std::min(spare + rows, end - first) : spare;
+  compute_tiles<rows, Vectors>(job, column, first, end - lower);
+  if (lower) compute_tiles<4, Vectors>(job, column, end - lower, end);
 }
 
-void compute(const Job& job, Index rows) {
+void compute_part(const Job& job, Index first, Index end, Index first_column, Index end_column) {
   const Index block = std::max<Index>(kBlockFloats / kBlockStep / std::max<Index>(job.inputs, 1), 9) * kBlockStep;
-  for (Index first = 0; first < rows; first += block)
-    for (Index column = 0; column < job.outputs; column += kWidestTile * kLanes)
-      compute_strip(job, column, first, std::min(first + block, rows));
+  for (; first < end; first += block)
+    for (Index column = first_column; column < end_column; column += kWidestTile * kLanes)
+      compute_strip(job, column, first, std::min(first + block, end));
+}
+
+// Threads divide the larger operand between them.
+void compute(const Job& job, Index rows) {
+  const bool by_rows = rows > job.outputs;
+  const Index count = by_rows ? rows : job.outputs, cost = job.depth * (by_rows ? job.outputs : rows);
+  in_parallel(count, by_rows ? kBlockStep : kWidestTile * kLanes, cost, [&](int, Index first, Index end) {
+    by_rows ? compute_part(job, first, end, 0, job.outputs) : compute_part(job, 0, rows, first, end);
+  });
 }
 
 }  // namespace
 
 void multiply(Index rows, const Product& product) { compute({product, nullptr, nullptr, product.inputs}, rows); }
+
+void multiply_unshared(Index rows, const Product& product) {
+  compute_part({product, nullptr, nullptr, product.inputs}, 0, rows, 0, product.outputs);
+}
 
 void convolve(const Window& window, const float* zeros, const Product& product) {
   const Index depth = window.rows.taps * window.columns.taps * product.inputs;

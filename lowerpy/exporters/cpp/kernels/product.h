@@ -19,6 +19,8 @@ struct Product {
 };
 
 void multiply(Index rows, const Product& product);
+// The same on the calling thread alone.
+void multiply_unshared(Index rows, const Product& product);
 
 // The weights' depth runs over (row tap, column tap, input). `zeros` stands for a row of taps in the padding.
 void convolve(const Window& window, const float* zeros, const Product& product);

@@ -29,6 +29,8 @@ using Eigen::internal::pdiv;
 using Eigen::internal::pmadd;
 using Eigen::internal::pmax;
 using Eigen::internal::pmin;
+using Eigen::internal::pmul;
+using Eigen::internal::psub;
 
 LOWERPY_INLINE Vector broadcast(float x) { return Eigen::internal::pset1<Vector>(x); }
 
