@@ -14,6 +14,7 @@ Model
     metadata_buffer     the unnamed metadata of older files
     plain_outputs       set for onert, which fails where an output or a subgraph's input is marked
         as dynamic
+    plain_signatures    the same for every tensor of the entry points after the first
 """
 
 from functools import cached_property

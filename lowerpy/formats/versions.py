@@ -16,11 +16,11 @@ _VERSIONS: dict[str, dict[int, str]] = {
     "ABS": {2: "INT8 UINT8", 3: "INT16", 4: "INT16+unquantized", 5: "INT32"},
     "ADD": {2: "INT8", 3: "INT16", 4: "INT64", 5: "INT16+unquantized", 6: "FLOAT16"},
     "ARG_MAX ARG_MIN": {2: "INT8", 3: "BOOL"},
-    "AVERAGE_POOL_2D MAX_POOL_2D TANH LOGISTIC SOFTMAX MEAN MIRROR_PAD REDUCE_MAX REDUCE_MIN "
+    "AVERAGE_POOL_2D MAX_POOL_2D TANH LOGISTIC MEAN MIRROR_PAD REDUCE_MAX REDUCE_MIN "
     "RELU6 RSQRT "
     "LESS GREATER_EQUAL TOPK_V2": {2: "INT8", 3: "INT16"},
     "BATCH_MATMUL": {2: "INT8", 3: "INT16", 4: "hybrid+asymmetric_quantize_inputs"},
-    "BROADCAST_TO": {2: "any", 3: "INT8 INT16"},
+    "BROADCAST_TO": {2: "any", 3: "INT8 INT16", 5: "FLOAT16"},
     "CAST": {
         2: "UINT32 to_UINT32",
         3: "INT8 to_INT8",
@@ -30,7 +30,7 @@ _VERSIONS: dict[str, dict[int, str]] = {
         7: "BFLOAT16 to_BFLOAT16",
         8: "INT2 to_INT2 UINT4 to_UINT4",
     },
-    "CONCATENATION": {2: "INT8", 3: "INT16", 4: "UINT32", 5: "INT4"},
+    "CONCATENATION": {2: "INT8", 3: "INT16", 4: "UINT32", 5: "INT4", 6: "FLOAT16"},
     "CONV_2D": {
         2: "hybrid",
         3: "INT8",
@@ -40,6 +40,7 @@ _VERSIONS: dict[str, dict[int, str]] = {
         7: "by_INT4",
         8: "INT16+quantized_bias_type",
     },
+    "COS SIN": {2: "FLOAT16"},
     "DEPTHWISE_CONV_2D": {
         2: "dilated",
         3: "INT8",
@@ -80,12 +81,14 @@ _VERSIONS: dict[str, dict[int, str]] = {
     "GATHER": {2: "INT8", 3: "BOOL", 4: "INT16", 5: "batch_dims", 6: "by_INT16", 7: "INT4"},
     "GATHER_ND": {2: "STRING", 3: "INT16", 4: "by_INT16", 5: "BOOL"},
     "GELU": {2: "INT8 UINT8"},
-    "GREATER LESS_EQUAL L2_NORMALIZATION LOG_SOFTMAX SPACE_TO_DEPTH DEPTH_TO_SPACE SPLIT_V SUM "
+    "GREATER": {2: "INT8", 3: "FLOAT16"},
+    "LESS_EQUAL L2_NORMALIZATION LOG_SOFTMAX SPACE_TO_DEPTH DEPTH_TO_SPACE SPLIT_V SUM "
     "SQUARED_DIFFERENCE": {2: "INT8"},
     "LEAKY_RELU": {2: "INT16"},
     "MAXIMUM MINIMUM": {2: "INT8", 3: "rank5+broadcasts", 4: "INT16"},
     "MUL": {
         2: "INT8",
+        3: "scales_up",
         4: "INT16",
         5: "INT64",
         6: "COMPLEX64",
@@ -104,7 +107,8 @@ _VERSIONS: dict[str, dict[int, str]] = {
     "SELECT": {2: "INT8", 3: "rank5", 4: "UINT32"},
     "SELECT_V2": {2: "UINT32"},
     "SIGN": {2: "INT32"},
-    "SLICE": {2: "INT8", 3: "STRING", 4: "INT16", 5: "rank5", 6: "UINT32", 7: "INT4"},
+    "SLICE": {2: "INT8", 3: "STRING", 4: "INT16", 5: "rank5", 6: "UINT32", 7: "INT4", 8: "FLOAT16"},
+    "SOFTMAX": {2: "INT8", 3: "INT16", 4: "FLOAT16"},
     "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": {2: "INT8", 3: "rank3", 4: "INT16"},
     "SPLIT": {2: "INT8", 3: "INT32", 4: "INT16"},
     "SQUEEZE": {2: "STRING"},
@@ -127,6 +131,7 @@ _VERSIONS: dict[str, dict[int, str]] = {
         6: "rank6",
         7: "INT4",
         8: "rank7 BFLOAT16",
+        9: "FLOAT16",
     },
     "TRANSPOSE_CONV": {
         2: "by_INT8",
@@ -163,7 +168,9 @@ def _traits(builtin: str, operands: list[Value], result: Value, options: Table) 
     x, second = operands[_MAIN_OPERAND.get(builtin, 0)], operands[:2][-1]
     shape, other = x.type.shape or (), second.type.shape or ()
     rank = max(len(shape), len(other))
+    scales = [float(v.quant.scale.max()) for v in (x, second, result) if v.quant]
     facts = {
+        "scales_up": len(scales) == 3 and scales[0] * scales[1] >= scales[2],
         "any": True,
         x.dtype.name: True,
         f"by_{second.dtype.name}": True,

@@ -54,6 +54,11 @@ class Dim:
         """The term of highest degree, and among those of the newest symbols."""
         return max(self.terms, key=_degree)
 
+    @property
+    def offset(self) -> int:
+        """The constant term."""
+        return self.terms.get((), 0)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Dim) and self.terms == other.terms
 
@@ -183,6 +188,41 @@ def sort_key(size: Size) -> list[tuple[Monomial, int]]:
 def is_nonnegative(size: Size) -> bool:
     """Whether `size` is provably at least 0."""
     return all(factor >= 0 for factor in _terms(size).values())
+
+
+def is_positive(size: Size, floors: Mapping[Size, int], depth: int = 5) -> bool:
+    """Whether `size` is provably at least 1, given least values of sizes without an offset."""
+    if not isinstance(size, Dim):
+        return size > 0
+    varying = size - size.offset
+    if varying in floors and floors[varying] + size.offset > 0:
+        return True
+    if is_nonnegative(varying):
+        least = (
+            factor * math.prod(max(floors.get(Dim({(s,): 1}), 0), 0) for s in monomial)
+            for monomial, factor in size.terms.items()
+        )
+        if sum(least) > 0:
+            return True
+    derived = [m[0] for m in size.terms if len(m) == 1 and m[0].recipe]
+    if not (derived and depth):
+        return False
+
+    def holds(other: Size) -> bool:
+        return is_positive(other, floors, depth - 1)
+
+    symbol = max(derived)
+    (kind, a, *others), factor = symbol.recipe, size.terms[symbol,]
+    rest = size - Dim({(symbol,): factor})
+    if kind == "broadcast":
+        return all(holds(rest + member * factor) for member in a)
+    if kind == "+":
+        return (any if factor > 0 else all)(map(holds, (rest, rest + a * factor)))
+    (divisor,) = others
+    if isinstance(divisor, Dim):
+        return False
+    # divisor * (a // divisor) lies between a - divisor + 1 and a.
+    return holds(rest * divisor + (a - (divisor - 1) * (factor > 0)) * factor)
 
 
 def positive_part(size: Size) -> Size:

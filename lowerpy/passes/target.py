@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lowerpy.ir import DType, Model, Node, Op, ops
+from lowerpy.ir import DType, Model, Node, Op, Size, ops
 from lowerpy.ir.quantization import BYTES
 from lowerpy.ir.types import MAX_RANK
 from lowerpy.passes.operands import elements, rank_of, row_name
@@ -59,7 +59,8 @@ class Fault(NamedTuple):
     """Something that a runtime gets wrong, and what lowerpy does about it, in the docs' words.
 
     `rules` run once every node fits, each in a sweep of its own. With `if_empty` they see only
-    the nodes whose operands may turn out empty. A fault without rules is one that the kernels'
+    the nodes whose operands may turn out empty although no input is, and with `if_zero` those for
+    which one of its sizes may be 0 on any input. A fault without rules is one that the kernels'
     table keeps clear of, unless it has `affects`: the nodes that this picks are announced as ones
     that will not run, or with `refuses` stop the conversion. `amend` is for a fault of the file as
     a whole: it changes no node, and returns notes.
@@ -72,6 +73,7 @@ class Fault(NamedTuple):
     affects: Callable[[Node[Any]], object] | None = None
     refuses: bool = False
     amend: Callable[[Model], Iterable[str]] | None = None
+    if_zero: Callable[[Node[Any]], Iterable[Size]] | None = None
 
 
 class Preferences(NamedTuple):

@@ -39,7 +39,7 @@ class Maker:
     """Makes inputs and constants of one element type, and keeps the arrays to feed.
 
     In mode "resized" the inputs have dynamic axes; in "computed" only the run itself tells their
-    shapes.
+    shapes. In "cut" they are sliced to a length that is fed, which `emptied` sets to 0.
     """
 
     def __init__(self, label, mode="fixed"):
@@ -93,6 +93,12 @@ class Maker:
             if mode != "fixed"
             else array.shape
         )
+        if mode == "cut" and shape != array.shape:
+            whole, origin = self.feed(array, quant, "fixed"), ints([0] * array.ndim)
+            x = ops.TensorSlice()(whole, origin, self.vector(*array.shape))
+            self.inputs[-1].name += "_lengths"
+            x.type = x.type.with_shape(shape)
+            return x
         if mode == "computed" and shape != array.shape:
             x = ops.TensorReshape()(
                 self.feed(array.ravel(), quant, "fixed"), self.vector(*array.shape)
@@ -170,6 +176,14 @@ def built(names, label, mode="fixed"):
         outputs += [build.reshape(y, [-1]) if y.rank > MAX_INTERFACE_RANK else y for y in results]
         owners += [name] * len(results)
     return model_of(maker.inputs, outputs), maker.arrays, owners
+
+
+def emptied(model, arrays):
+    """The arrays for a model in mode "cut", such that each dynamic axis is empty."""
+    return [
+        array * ~np.isin(array, STRETCHY) if x.name.endswith("_lengths") else array
+        for x, array in zip(model.main.inputs, arrays)
+    ]
 
 
 def _shape(rank):

@@ -9,6 +9,7 @@ import numpy as np
 
 from lowerpy.errors import Unsupported
 from lowerpy.formats.extras import MEMORY_PLAN, MEMORY_PLAN_HEADER, UNPLANNED
+from lowerpy.formats.releases import raised_minimum
 from lowerpy.formats.schema import Table
 from lowerpy.ir import Array, Graph, Model, Node, Value, ops
 
@@ -37,13 +38,17 @@ class Written(NamedTuple):
         return positions == list(range(count)) and not resized
 
 
-def entries(model: Model, subgraphs: Sequence[Written]) -> list[tuple[str, Array]]:
-    """The model's metadata, as it is true of `subgraphs`.
+def entries(
+    model: Model, subgraphs: Sequence[Written], added: Sequence[tuple[str, int]]
+) -> list[tuple[str, Array]]:
+    """The model's metadata, as it is true of `subgraphs` and of the `added` operator versions.
 
     What has to go is told in `model.notes`.
     """
     kept = []
     for name, content in model.metadata:
+        if name == "min_runtime_version" and added:
+            content = raised_minimum(bytes(content), added)
         raw = np.frombuffer(content, np.uint8)
         if name == MEMORY_PLAN or name in _BY_OPERATOR_INDEX:
             in_place = all(

@@ -10,7 +10,7 @@ from lowerpy.exporters.flatbuffer import metadata
 from lowerpy.exporters.flatbuffer.buffers import Buffers
 from lowerpy.exporters.flatbuffer.respell import respelled
 from lowerpy.exporters.flatbuffer.tensors import Tensors
-from lowerpy.formats import attachment
+from lowerpy.formats import attachment, releases
 from lowerpy.formats.encode import encode
 from lowerpy.formats.extras import form_of
 from lowerpy.formats.operators import to_operator
@@ -32,6 +32,10 @@ def write(model: Model, file: BinaryIO, format: Format) -> Contents:
     writer = _Writer(model, format)
     subgraphs = [writer.subgraph(graph) for graph in writer.graphs]
     buffers = writer.buffers
+    codes = [(builtin, version) for builtin, _, version in writer.codes]
+    if format == "tflite":
+        model.notes += releases.newer_runtime_note(codes)
+    added = [code for code in codes if format == "tflite" and code not in writer.source_codes]
     root = {
         "version": MODEL_VERSIONS[format],
         "description": model.description or "lowerpy",
@@ -42,7 +46,7 @@ def write(model: Model, file: BinaryIO, format: Format) -> Contents:
         ],
         "metadata": [
             {"name": name, "buffer": buffers.add(raw, inside=True)}
-            for name, raw in metadata.entries(model, writer.written)
+            for name, raw in metadata.entries(model, writer.written, added)
         ],
     }
     if unnamed := model.extra.get("metadata_buffer"):
@@ -76,6 +80,7 @@ class _Writer:
         self.model, self.schema = model, schema_of(format)
         self.buffers = Buffers()
         self.codes: dict[tuple[str, str | None, int], int] = {}
+        self.source_codes: set[tuple[str, int]] = set()
         self.written: list[metadata.Written] = []
         self.custom_options: list[tuple[Table, int]] = []
         # The source's order stays, since custom operators and applications call subgraphs by index.
@@ -132,12 +137,17 @@ class _Writer:
             "tensors": tensors.named_tables(),
             **(graph.stored.fields if graph.stored else {}),
         }
+        plain: set[int] = set()
         if self.model.extra.get("plain_outputs"):
             ends = set(table["outputs"])
-            for index in ends - set(inputs) if graph in self.entries else ends | set(inputs):
-                # Without `has_rank`, our own reader does not take the placeholders for sizes.
-                if tensors.tables[index].pop("shape_signature", None):
-                    tensors.tables[index]["has_rank"] = False
+            plain = ends - set(inputs) if graph in self.entries else ends | set(inputs)
+        is_plain = self.model.extra.get("plain_signatures")
+        if is_plain and graph not in set(Model(self.model.main).all_graphs()):
+            plain = set(range(len(tensors.tables)))
+        for index in plain:
+            # Without `has_rank`, our own reader does not take the placeholders for sizes.
+            if tensors.tables[index].pop("shape_signature", None):
+                tensors.tables[index]["has_rank"] = False
         self.written.append(metadata.Written(graph, nodes, tensors.values, tensors.tables))
         return table
 
@@ -155,6 +165,8 @@ class _Writer:
                 source.options if source and is_unchanged else self.kernel_options(node, name)
             )
         version = source.version if source else 1
+        if source:
+            self.source_codes.add((builtin, version))
         if not is_unchanged and node.outputs:
             version = max(version, version_of(builtin, inputs, node.outputs[0], options))
 

@@ -255,6 +255,8 @@ def _select(condition: Value, a: Slopes | None, b: Slopes | None) -> Slopes | No
     x, bound = condition.node.inputs
     if number(bound) != 0 or not {a.x, b.x} <= {x, None}:
         return None
+    if b.x is None:
+        return None  # NaN fails the test, and becomes the zero.
     return Slopes(x, b.below, a.above) if greater else Slopes(x, a.below, b.above)
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from lowerpy.ir import Array, DType, Node, Op, TensorType, Value, constant, dims, ops
+from lowerpy.ir import Array, DType, Graph, Node, Op, TensorType, Value, constant, dims, ops
 from lowerpy.ir.folding import evaluate_ahead
 from lowerpy.ir.interpreter import evaluate_values
+from lowerpy.passes.operands import data_operands
 
 REARRANGING = (ops.Reshaping, ops.TensorTranspose)
 # Rules look no further back than this, which keeps a sweep linear.
@@ -100,3 +101,25 @@ def as_view(value: Value) -> Value:
     for step in steps:
         (data,) = evaluate_ahead(step, [data])
     return constant(data, value.dtype, value.quant, source.name) if steps else source
+
+
+def drops_fraction(node: Node) -> bool:
+    op = node.op
+    if isinstance(op, ops.Cast):
+        return node.inputs[0].dtype.is_float and op.dtype.is_integer
+    return isinstance(op, ops.EltwiseFloor | ops.EltwiseCeil | ops.EltwiseFloorDiv)
+
+
+def passes_on(node: Node) -> bool:
+    """Whether an error in an operand is one in the result, and not lost among many."""
+    is_direct = node.op.only_moves or isinstance(node.op, ops.Eltwise | ops.TensorReduce)
+    return is_direct and len(node.outputs) == 1 and node.output.dtype is DType.FLOAT32
+
+
+def becoming_integers(graph: Graph) -> set[Value]:
+    """The floats that are truncated later on, after arithmetic and moves at most."""
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        if drops_fraction(node) or (not found.isdisjoint(node.outputs) and passes_on(node)):
+            found.update(data_operands(node))
+    return found

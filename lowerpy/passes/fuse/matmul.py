@@ -102,6 +102,7 @@ def look_up_one_hot(op: ops.MatMul, hot: Value, table: Value) -> Value | None:
                 index.dtype.bounds[0] < 0
                 and np.array_equal(counts, range(len(table.data)))
                 and index.dtype.bits > 16
+                and np.isfinite(table.data).all()
             ):
                 # Clamping first keeps the sum from overflowing.
                 rows = build.clip(build.squeeze(index, [-1]), -1, len(counts)) + 1

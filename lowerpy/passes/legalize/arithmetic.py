@@ -21,6 +21,7 @@ from lowerpy.ir.build import (
 from lowerpy.ir.dims import product
 from lowerpy.ir.op import FIRST
 from lowerpy.ir.ops import ReduceFunc
+from lowerpy.passes.legalize.moving import LONG_AXIS
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Target
 
@@ -271,6 +272,24 @@ def find_first_extreme(op: ops.TensorArgReduce, x: Value) -> Value | None:
         return None
     is_extreme = equal(x, build.reduce(op.func, x, [op.axis]))
     return op.replace(func=ReduceFunc.MAX)(cast(is_extreme, DType.FLOAT32))
+
+
+@rule(ops.TensorCumSum)
+def sum_shifted_copies(op: ops.TensorCumSum, x: Value) -> Value | None:
+    """cumsum along a long axis  ->  add a copy that is shifted by 1, 2, 4, ... places."""
+    size = build.static_size(x, op.axis)
+    if size <= LONG_AXIS:
+        return None
+
+    def shifted(y: Value, places: int) -> Value:
+        kept = (places, size) if op.reverse else (0, size - places)
+        zeros = (0, places) if op.reverse else (places, 0)
+        amounts = [zeros if axis == op.axis else (0, 0) for axis in range(y.rank)]
+        return build.pad(build.slice_axis(y, op.axis, *kept), amounts)
+
+    for step in range((size - 1).bit_length()):
+        x = x + shifted(x, 2**step)
+    return shifted(x, 1) if op.exclusive else x
 
 
 @rule(ops.TensorCumSum)

@@ -1,13 +1,15 @@
-"""Rewrites of ops on tensors that are known to be empty."""
+"""Rewrites of ops on tensors that are known to be empty, or may turn out so."""
 
 from typing import Any
 
 import numpy as np
 
-from lowerpy.ir import Dim, Node, Op, Value, build, constant, ops
-from lowerpy.ir.build import requantize
+from lowerpy.ir import Dim, DType, Node, Op, Value, build, constant, ops
+from lowerpy.ir.build import index_at, ints, iota, length, requantize
+from lowerpy.ir.ops import ReduceFunc
 from lowerpy.passes.operands import data_operands
 from lowerpy.passes.rules import rule
+from lowerpy.passes.target import Limit
 
 
 @rule(Op, quantized=True)
@@ -20,7 +22,7 @@ def avoid_empty(op: Op, *inputs: Any, node: Node) -> Any:
     ):
         return None
     if all(y.size == 0 for y in node.outputs):
-        return [constant(np.zeros(y.static_shape), y.dtype, y.quant) for y in node.outputs]
+        return [_nothing(y, *node.operands) for y in node.outputs]
     if isinstance(op, ops.TensorConcat):
         return build.concat([requantize(x, node.output) for x in inputs if x.size != 0], op.axis)
     if {x.size for x in node.operands if not x.is_constant} != {0}:
@@ -35,7 +37,77 @@ def avoid_empty(op: Op, *inputs: Any, node: Node) -> Any:
     return results
 
 
+def _nothing(y: Value, *sources: Value) -> Value:
+    if y.type.is_static:
+        return constant(np.zeros(y.static_shape), y.dtype, y.quant)
+    stored = build.cast(build.filled(y.shape, 0, DType.INT32, *sources), y.dtype)
+    return build.reinterpret(stored, y.quant)
+
+
 def _zeros(x: Value) -> Value:
     return constant(
         np.zeros([1 if isinstance(size, Dim) else size for size in x.shape]), x.dtype, x.quant
     )
+
+
+@rule(ops.TensorBroadcast, quantized=True)
+def broadcast_by_gathering(op: Op, x: Value, shape: Value, *, node: Node) -> Value:
+    """broadcast  ->  a gather along each axis that may grow."""
+    x = build.with_rank(x, node.output.rank)
+    for axis, size in enumerate(node.output.shape):
+        if size != x.shape[axis]:
+            x = ops.TensorGather(axis)(
+                x, build.minimum(iota(index_at(shape, axis)), length(x, axis) - 1)
+            )
+    return x
+
+
+NO_EMPTY_BROADCAST = Limit(
+    "a result that cannot be empty",
+    lambda node: not isinstance(node.op, ops.TensorBroadcast) or node.output.type.is_static,
+    (broadcast_by_gathering,),
+)
+
+
+def is_occupied(x: Value) -> Value:
+    """For each axis, 0 if it is empty and 1 if not."""
+    return build.minimum(ops.TensorShape()(x), 1)
+
+
+def with_stand_in(x: Value, neutral: float = 0, least: int = 1) -> Value:
+    """`x`, with `least` neutral elements on each axis that turns out empty."""
+    padded = build.reinterpret(x, None)
+    padded = padded if x.dtype.is_float or x.dtype.bits >= 32 else build.cast(padded, DType.INT32)
+    fill = constant(x.quant.zero_point.flat[0] if x.quant else neutral, padded.dtype)
+    lacking = (1 - is_occupied(x)) * least
+    for axis in (axis for axis, size in enumerate(x.shape) if isinstance(size, Dim)):
+        own = np.arange(x.rank) == axis
+        block = ops.TensorFill()(ops.TensorShape()(padded) * ~own + lacking * own, fill)
+        padded = build.concat([padded, block], axis)
+    return build.reinterpret(build.cast(padded, x.dtype), x.quant)
+
+
+def cut_to(result: Value, y: Value, *sources: Value) -> Value:
+    """A result that was computed on a stand-in, in the shape of `y`."""
+    if y.type.is_static:
+        return build.reshape(result, y.shape)
+    bounds = ints([0] * y.rank), build.sizes(y.shape, *sources), ints([1] * y.rank)
+    stored = ops.TensorStridedSlice()(build.reinterpret(result, None), *bounds)
+    return build.reinterpret(stored, y.quant)
+
+
+@rule(Op, quantized=True)
+def compute_on_a_stand_in(op: Op, x: Value, *rest: Value, node: Node) -> Value | None:
+    """op(x)  ->  op(x with a neutral element on each empty axis), which the result then loses."""
+    if x.type.is_static:
+        return None
+    neutrals: dict[object, float] = {ReduceFunc.PROD: 1, ReduceFunc.ALL: 1}
+    if x.dtype.is_float:
+        neutrals |= {ReduceFunc.MAX: -np.inf, ReduceFunc.MIN: np.inf}
+        neutrals[ReduceFunc.MEAN] = np.nan if node.stored else 0
+    elif x.dtype.is_integer:
+        neutrals |= dict(zip((ReduceFunc.MAX, ReduceFunc.MIN), x.dtype.bounds))
+    least = op.block if isinstance(op, ops.SpaceToDepth) else 1
+    padded = with_stand_in(x, neutrals.get(getattr(op, "func", None), 0), least)
+    like = node.output.type.with_shape(None)
+    return cut_to(op(padded, *rest, like=like), node.output, x)

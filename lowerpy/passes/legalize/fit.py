@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from functools import cache
+from functools import cache, partial
 
 from lowerpy.errors import Unsupported
 from lowerpy.formats.extras import form_of
@@ -15,15 +15,14 @@ from lowerpy.passes.interface import state
 from lowerpy.passes.interface.types import helpful_type
 from lowerpy.passes.legalize import faults, order
 from lowerpy.passes.legalize.late_shapes import Timing, Timings
+from lowerpy.passes.legalize.occupancy import Occupancy
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.operands import label, rank_of
 from lowerpy.passes.rules import Rule, sweep
-from lowerpy.passes.target import ANY, EARLY_SHAPES, FIXED_SHAPES, Target
+from lowerpy.passes.target import ANY, EARLY_SHAPES, FIXED_SHAPES, Fault, Target
 
 # What the legacy passes and the reader make of some operators; the writer puts them together again.
 _LOWERED = (ops.TensorReduce, ops.TensorSqueeze, ops.TensorReinterpret)
-# They may find nothing, and any shape that is learnt during the run may then be empty.
-_SELECTING = (ops.TensorNonZero, ops.NonMaxSuppression)
 _ONLY_IN_CIRCLE = (ops.InstanceNorm, ops.RMSNorm, ops.RoPE)
 
 
@@ -41,9 +40,11 @@ class Fitter:
             Timing.LATE: target.without(FIXED_SHAPES, EARLY_SHAPES),
         }
         self.given = set(model.all_nodes())
-        self.selects = any(isinstance(node.op, _SELECTING) for node in self.given)
-        if self.selects:
-            self.targets[Timing.LATE].limits += target.empty_limits
+        self.occupancy = Occupancy(x for graph in model.graphs for x in graph.inputs)
+        self.on_any_input = Occupancy(())
+        self.guarded = {timing: copy.copy(plain) for timing, plain in self.targets.items()}
+        for guarded in self.guarded.values():
+            guarded.limits += target.empty_limits
         self.misfits: dict[Node, Target] = {}
 
     def is_own(self, node: Node) -> bool:
@@ -64,9 +65,12 @@ class Fitter:
     def rules_for(self, node: Node) -> Iterator[Rule]:
         """The rules to try on a node. The driver draws the next only if the last one declined."""
         maker = node.inputs[0].node if node.inputs and node.inputs[0] else None
-        self.context.target = wanted = self.targets[self.timings.of(node.operands)]
+        targets = self.guarded if self.occupancy.is_at_risk(node) else self.targets
+        self.context.target = wanted = targets[self.timings.of(node.operands)]
         if node not in self.given or (maker is not None and maker not in self.given):
             yield from order.TIDYING
+        elif isinstance(node.op, ops.Cast) and not self.fits(node, wanted):
+            yield from order.KEEPING
         target: Target | None = wanted
         while target and not self.fits(node, target):
             self.context.target = target
@@ -74,6 +78,8 @@ class Fitter:
             self.misfits[node] = wanted
             target = _next_for(node, target)
         self.timings.add(node)
+        self.occupancy.add(node)
+        self.on_any_input.add(node)
 
     def legalize(self) -> Counter[str]:
         fired: Counter[str] = Counter()
@@ -107,16 +113,22 @@ class Fitter:
             heading = f"these operators cannot be made to run on {self.target.name}:"
             raise Unsupported("\n  ".join([heading, *refused.lines()]))
 
-    def may_see_empty(self, node: Node) -> bool:
-        return node not in self.misfits and self.timings.of(node.operands) is Timing.LATE
+    def is_at_risk(self, fault: Fault, node: Node) -> bool:
+        if not (fault.if_empty or fault.if_zero):
+            return True
+        if node in self.misfits:
+            return False
+        if fault.if_zero:
+            return not all(map(self.on_any_input.is_positive, fault.if_zero(node)))
+        return self.occupancy.is_at_risk(node)
 
     def avoid_faults(self) -> Counter[str]:
         fired: Counter[str] = Counter()
         self.context.target = self.target
         graphs = list(self.model.all_graphs())
         for fault in self.target.faults:
-            is_at_risk = self.may_see_empty if fault.if_empty else lambda node: True
-            for rule in fault.rules if self.selects or not fault.if_empty else ():
+            is_at_risk = partial(self.is_at_risk, fault)
+            for rule in fault.rules:
                 # Looking for subgraphs reads every node, and most models never get one.
                 is_flat = len(graphs) == len(self.model.graphs)
                 for graph in graphs if is_flat else self.model.all_graphs():
@@ -133,7 +145,7 @@ class Fitter:
         # A rule that changes a subgraph copies its nodes, and may copy one that did not have to
         # fit.
         forms = cache(lambda: set(map(_form, settled)))
-        self.targets[Timing.LATE].limits = self.target.limits
+        self.guarded = self.targets
 
         def is_settled(node: Node) -> bool:
             return node in settled or self.target.supports(node) or _form(node) in forms()

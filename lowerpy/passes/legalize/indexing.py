@@ -10,6 +10,7 @@ from lowerpy.ir.build import along, cast, index_at, ints, iota, length, number, 
 from lowerpy.ir.dims import product
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.passes.legalize.sorting import count_up_to, summed_by_key
+from lowerpy.passes.legalize.weights import MAX_MADE
 from lowerpy.passes.rules import rule
 
 # All pairs are compared up to this many. Past it a loop is faster, though it makes every later
@@ -135,7 +136,8 @@ def scatter_by_gathering(op: Op, indices: Value, updates: Value, shape: Value) -
         places: Any = np.ravel_multi_index(
             tuple(indices.data.reshape(-1, depth).T), shape.ints()[:depth]
         )
-        if len(np.unique(places)) == len(places):
+        is_compact = strides[0].data.item() <= MAX_MADE + 4 * len(places)
+        if is_compact and len(np.unique(places)) == len(places):
             sources = np.zeros(strides[0].data.item(), np.int32)
             sources[places] = np.arange(1, len(places) + 1)
             return ops.TensorReshape()(

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import Any
 
-from lowerpy.ir import Graph, Node, Size, Value, ops
+from lowerpy.ir import Dim, Graph, Node, Size, Value, ops
 from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.operands import data_positions
 
@@ -48,6 +48,17 @@ def is_copied_late(x: Value) -> bool:
     return x.type.shape is None or sum(not isinstance(size, int) for size in x.shape) > 1
 
 
+def may_broadcast(node: Node) -> list[Value]:
+    """The operands of arithmetic that only the run tells to be broadcast, or not."""
+    if not isinstance(node.op, ops.Arithmetic) or not (shape := node.output.type.shape):
+        return []
+    return [
+        x
+        for x in node.inputs
+        if any(isinstance(own, Dim) and own != n for own, n in zip(x.shape[::-1], shape[::-1]))
+    ]
+
+
 class Timing(IntEnum):
     """When a runtime learns a shape: from the file, once the inputs' shapes are set, or during the
     run.
@@ -76,7 +87,8 @@ class Timings:
         op, timing = node.op, self.of(node.operands)
         is_cut = isinstance(op, ops.TensorStridedSlice) and any(overshooting_axes(node))
         is_copy = isinstance(op, ops.TensorReinterpret) and is_copied_late(node.output)
-        timing = Timing.LATE if is_cut or is_copy or decides_shape(node) else timing
+        if is_cut or is_copy or decides_shape(node) or may_broadcast(node):
+            timing = Timing.LATE
         self.known.update(dict.fromkeys(node.outputs, timing))
 
 

@@ -15,7 +15,7 @@ from lowerpy.passes.legalize import (
     types,
     weights,
 )
-from lowerpy.passes.operands import CONVERSIONS, data_operands
+from lowerpy.passes.operands import CONVERSIONS, data_operands, rank_of
 from lowerpy.passes.target import Limit
 
 _WEIGHTED = (
@@ -34,6 +34,8 @@ def _has_no_empty_tensor(node: Node) -> bool:
         return True
     if node.op.has_effects or node.op.graphs or isinstance(node.op, ops.TensorShape):
         return True
+    if isinstance(node.op, ops.TensorSlice | ops.TensorStridedSlice):
+        return False  # XNNPACK takes a length of 0 for the whole axis.
     # What is empty and dynamic cannot be a constant, but it is harmless until something is made of
     # it.
     return all(0 in (y.type.shape or ()) and not y.type.is_static for y in node.outputs)
@@ -122,6 +124,16 @@ SAME_SHAPES = Limit(
     lambda node: len({x.type.shape for x in node.inputs}) == 1,
     (ranks.broadcast_operands,),
 )
+
+
+def broadcasts_up_to(rank: int) -> Limit:
+    def holds(node: Node) -> bool:
+        return rank_of(node) <= rank or bool(SAME_SHAPES.holds(node))
+
+    fixes = (ranks.merge_eltwise_axes, ranks.broadcast_operands)
+    return Limit(f"a rank of at most {rank} to broadcast", holds, fixes)
+
+
 FULL_FIRST = Limit(
     "the result's shape for its first operand",
     lambda node: node.inputs[0].type.shape == node.output.type.shape,

@@ -9,6 +9,9 @@ from lowerpy.passes.operands import label
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Target
 
+# Along a longer axis, a constant index for each place would be as large as some data.
+LONG_AXIS = 1024
+
 
 @rule(ops.TensorStack, quantized=True)
 def stack_by_concatenating(op: ops.TensorStack, *parts: Value, node: Node) -> Value:
@@ -134,6 +137,23 @@ def pad_by_concatenating(op: Op, x: Value, amounts: Value, value: Value | None) 
         )
         x = build.concat([*before, x, *after], axis)
     return x
+
+
+@rule(ops.TensorMirrorPad, quantized=True)
+def mirror_by_slicing(op: ops.TensorMirrorPad, x: Value, amounts: Value) -> Value | None:
+    """A mirror pad of one long axis  ->  the reversed edges around it, which takes no indices."""
+    skipped, pairs = int(op.mode != "symmetric"), amounts.data.reshape(-1, 2).tolist()
+    for axis, (before, after) in enumerate(pairs):
+        size = x.shape[axis]
+        if isinstance(size, int) and size > LONG_AXIS and 0 < max(before, after) <= size - skipped:
+            edges = (skipped, skipped + before), (size - skipped - after, size - skipped)
+            head, tail = (
+                [ops.TensorReverse((axis,))(build.slice_axis(x, axis, a, b))] if a < b else []
+                for a, b in edges
+            )
+            y, pairs[axis] = build.concat([*head, x, *tail], axis), [0, 0]
+            return op(y, ints(pairs)) if any(map(any, pairs)) else y
+    return None
 
 
 @rule(ops.TensorMirrorPad, quantized=True)

@@ -10,6 +10,7 @@ from lowerpy.passes.legalize import (
     moving,
     quantized,
     ranks,
+    rounding,
     sorting,
     spatial,
     types,
@@ -27,6 +28,8 @@ TIDYING = (
     quantized.merge_reinterpretations,
     quantized.skip_sign_change,
 )
+# For a node that does not fit, if both it and the one before it are the source's.
+KEEPING = (rounding.round_to_float16_by_splitting,)
 # For any node that does not fit.
 AVOIDING = (
     weights.compute_now,
@@ -89,6 +92,7 @@ REPLACING = (
     arithmetic.skip_idle_reduction,
     arithmetic.reduce_otherwise,
     arithmetic.find_first_extreme,
+    arithmetic.sum_shifted_copies,
     arithmetic.sum_by_doubling,
     indexing.gather_by_offset,
     indexing.gather_across_batches,
@@ -107,6 +111,7 @@ REPLACING = (
     moving.split_by_slicing,
     moving.reverse_by_slicing,
     moving.pad_by_concatenating,
+    moving.mirror_by_slicing,
     moving.mirror_by_gathering,
     moving.tile_by_gathering,
     moving.broadcast_by_multiplying,
@@ -123,4 +128,5 @@ REPLACING = (
     types.compute_by_digits,
     quantized.scale_by_arithmetic,
     quantized.compute_in_float,
+    weights.compute_at_any_size,
 )

@@ -50,6 +50,11 @@ def _merged(shapes: Sequence[Shape]) -> list[Shape]:
     return [tuple(product(shape[axis] for axis in group) for group in groups) for shape in padded]
 
 
+def merged_rank(node: Node) -> int:
+    """The rank that `merge_eltwise_axes` leaves."""
+    return len(_merged([x.shape for x in node.inputs])[0])
+
+
 @rule(ops.Eltwise, ops.Recode, ops.TensorReinterpret, quantized=True)
 def merge_eltwise_axes(op: Op, *inputs: Value, node: Node) -> Value | None:
     """Merge neighbouring axes along which the same operands broadcast."""

@@ -7,12 +7,29 @@ from lowerpy.ir.folding import constant_results
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Target
 
+# A rewrite leaves a table of more elements than this to the run.
+MAX_MADE = 2**16
 # Ops whose constant operand is much smaller than their result.
 _UNPACKING = (ops.Dequantize, ops.TensorBroadcast, ops.TensorTile, ops.TensorFill)
 
 
+def _grows_large(node: Node) -> bool:
+    """Whether the result would be a constant of the data's size, out of a few numbers."""
+    is_growing = isinstance(node.op, (ops.TensorRange, ops.Eltwise, *_UNPACKING))
+    if not (is_growing and build.all_constant(*node.operands)):
+        return False
+    size = node.output.size
+    return isinstance(size, int) and size > MAX_MADE + sum(x.data.size for x in node.operands)
+
+
 @rule(Op, quantized=True)
 def compute_now(op: Op, *inputs: Any, node: Node) -> list[Value] | None:
+    """op(constants)  ->  constant, unless that is large and they are not."""
+    return None if _grows_large(node) else constant_results(node)
+
+
+@rule(Op, quantized=True)
+def compute_at_any_size(op: Op, *inputs: Any, node: Node) -> list[Value] | None:
     """op(constants)  ->  constant."""
     return constant_results(node)
 
@@ -22,7 +39,7 @@ def fold_new_constants(op: Op, *inputs: Any, node: Node, target: Target) -> list
     """op(constants)  ->  constant, unless that unpacks what the target can unpack itself."""
     if isinstance(op, _UNPACKING) and not node.output.is_known and target.supports(node):
         return None
-    return constant_results(node)
+    return None if _grows_large(node) else constant_results(node)
 
 
 @rule(

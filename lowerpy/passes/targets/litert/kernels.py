@@ -1,7 +1,7 @@
-"""What the builtin kernels of LiteRT run, with XNNPACK and without."""
+"""What LiteRT's builtin kernels run, with XNNPACK and without, from tflite-runtime 2.14 on."""
 
-from lowerpy.ir import Node, ops
-from lowerpy.passes.legalize import limits, moving
+from lowerpy.ir import DType, Node, ops
+from lowerpy.passes.legalize import limits, moving, quantized, ranks
 from lowerpy.passes.legalize.limits import BIAS, NAMED_PADDING, ONE_SCALE, UNDILATED, WEIGHTS
 from lowerpy.passes.target import Limit, runs
 
@@ -17,6 +17,15 @@ COMPARISONS = (
 _FROM_ONE_SCALE = Limit(
     "one scale on each side, or floats to start from",
     lambda node: not node.inputs[0].quant or limits.PER_TENSOR.holds(node),
+)
+_FIXED_BY_AXIS = Limit(
+    "one scale, or a tensor that cannot be empty",
+    lambda node: node.output.type.is_static or limits.PER_TENSOR.holds(node),
+)
+_NOT_WIDENING = Limit(
+    "no int8 to start from",
+    lambda node: node.inputs[0].dtype is not DType.INT8,
+    (quantized.quantize_in_two_steps,),
 )
 _TO_FLOAT = Limit(
     "a float result", lambda node: not node.output.quant and node.inputs[1].quant.axis == 0
@@ -47,46 +56,60 @@ _NIBBLES = Limit(
 )
 NO_EMPTY_UNSTACK = Limit(
     "a tensor that cannot be empty",
-    lambda node: not isinstance(node.op, ops.TensorUnstack) or node.inputs[0].type.is_static,
+    lambda node: (
+        not isinstance(node.op, ops.TensorUnstack) or node.inputs[0].type.is_static or node.stored
+    ),
     (moving.unstack_by_splitting,),
+)
+# Up to LiteRT 1.4, kernels abort past these ranks.
+_UP_TO_4, _UP_TO_5 = limits.broadcasts_up_to(4), limits.broadcasts_up_to(5)
+_PLAINLY_PAST_4 = _UP_TO_4._replace(
+    text=f"{_UP_TO_4.text} along axes that lie apart",
+    holds=lambda node: _UP_TO_4.holds(node) or ranks.merged_rank(node) <= 2,
 )
 
 KERNELS = [
     runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseCeil EltwiseRound EltwiseSquare ELU", "f32"),
-    runs("EltwiseExp EltwiseLog EltwiseSqrt EltwiseRsqrt", "f32 qi8 qi16"),
+    runs("EltwiseLog EltwiseSqrt", "f32"),
+    runs("EltwiseExp", "f32 qi8 qi16"),
+    runs("EltwiseRsqrt", "f32 qi8"),
     runs("EltwiseAbs", "f32 i32 qi8 qi16"),
     runs("EltwiseNeg ZerosLike", "f32 i32 i64"),
     runs("EltwiseSign", "f32 i32"),
-    runs("EltwiseNot EltwiseAnd EltwiseOr", "bool"),
-    runs("ReLU ReLU6 LeakyReLU GELU", f"f32 {QUANTIZED}"),
-    runs("ReLUN1To1 ReLU0To1 HardSwish", "f32 qi8 qu8"),
+    runs("EltwiseNot", "bool"),
+    runs("EltwiseAnd EltwiseOr", "bool", _UP_TO_4),
+    runs("ReLU ReLU6 LeakyReLU", f"f32 {QUANTIZED}"),
+    runs("ReLUN1To1 ReLU0To1 HardSwish GELU", "f32 qi8 qu8"),
     runs("Tanh Sigmoid", "f32 qi8 qu8", limits.FIXED_SCALE),
     runs("ComplexAbs ComplexReal ComplexImag", "c64"),
     runs("Cast", f"f32 f16 f64 {INTEGERS} u16 u32 bool"),
-    runs("Quantize", "f32 qi8 qu8", limits.NO_BLOCKS, _FROM_ONE_SCALE),
-    runs("Quantize", "f32 qi8 qi16", limits.PER_TENSOR),
+    runs("Quantize", "f32 qi8 qu8", limits.NO_BLOCKS, _FROM_ONE_SCALE, _FIXED_BY_AXIS),
+    runs("Quantize", "f32 qi8 qi16", limits.PER_TENSOR, _NOT_WIDENING),
     runs("Dequantize", "f32 f16 qi8 qu8", limits.NO_BLOCKS),
     runs("Dequantize", "f32 qi16", limits.PER_TENSOR),
-    runs("EltwiseAdd EltwiseSub EltwiseMul", f"f32 i32 i64 {QUANTIZED}", rank=6),
-    runs("EltwiseDiv EltwisePow EltwiseFloorDiv", "f32 i32", rank=6),
-    runs("EltwiseFloorMod", "f32 i32 i64", rank=6),
-    runs("EltwiseSquaredDifference", "f32 i32 qi8", rank=6),
-    runs("EltwiseMax EltwiseMin", NUMBERS, ONE_SCALE, rank=6),
-    runs("EltwiseBitXor EltwiseRightShift", "i32 i8 u8 i16"),
+    runs("EltwiseAdd", f"f32 i32 i64 {QUANTIZED}", rank=6),
+    runs("EltwiseSub", f"f32 i32 i64 {QUANTIZED}", _UP_TO_5, rank=6),
+    runs("EltwiseMul", f"f32 i32 i64 {QUANTIZED}", _PLAINLY_PAST_4, rank=6),
+    runs("EltwiseDiv", "f32 i32", _UP_TO_5, rank=6),
+    runs("EltwisePow EltwiseFloorDiv", "f32 i32", _UP_TO_4, rank=6),
+    runs("EltwiseFloorMod", "f32 i32 i64", _UP_TO_4, rank=6),
+    runs("EltwiseSquaredDifference", "f32 i32 qi8", _UP_TO_4, rank=6),
+    runs("EltwiseMax EltwiseMin", NUMBERS, ONE_SCALE, _UP_TO_5, rank=6),
+    runs("EltwiseBitXor EltwiseRightShift", "i32 i8 u8 i16", _UP_TO_4),
     runs("EltwiseAtan2", "f32", limits.SAME_SHAPES),
-    runs("PReLU", "f32 qi8 qu8", limits.FULL_FIRST, rank=6),
-    runs(COMPARISONS, "f32 i32 i64 qi8 qu8"),
-    runs("EltwiseEqual EltwiseNotEqual", "bool"),
-    runs("EltwiseSelect", EVERY, ONE_SCALE),
-    runs(
-        "TensorReduce.MEAN TensorReduce.SUM", f"f32 i32 i64 {QUANTIZED}", limits.SOME_AXIS, rank=6
-    ),
+    runs("PReLU", "f32 qi8 qu8", limits.FULL_FIRST, _UP_TO_4, rank=6),
+    runs(COMPARISONS, "f32 i32 i64 qi8 qu8", _UP_TO_4),
+    runs("EltwiseEqual EltwiseNotEqual", "bool", _UP_TO_4),
+    runs("EltwiseSelect", EVERY, ONE_SCALE, _UP_TO_5),
+    runs("TensorReduce.MEAN", f"f32 i32 i64 {QUANTIZED}", limits.SOME_AXIS, rank=6),
+    runs("TensorReduce.SUM", "f32 i32 i64 qi8 qu8", limits.SOME_AXIS, rank=6),
     runs("TensorReduce.MAX TensorReduce.MIN", NUMBERS, limits.SOME_AXIS, ONE_SCALE, rank=6),
     runs("TensorReduce.PROD", "f32 i32 i64", limits.SOME_AXIS),
     runs("TensorReduce.ANY TensorReduce.ALL", "bool", limits.SOME_AXIS),
     runs("TensorArgReduce", "f32 i32 i8 u8 qi8 qu8"),
     runs("TensorCumSum", "f32 i32 i64"),
-    runs("TensorSoftmax", f"f32 {QUANTIZED}", limits.LAST_AXIS, limits.FIXED_SCALE, rank=6),
+    runs("TensorSoftmax", "f32 qi8 qu8", limits.LAST_AXIS, limits.FIXED_SCALE, rank=6),
+    runs("TensorSoftmax", "qi16", limits.LAST_AXIS, limits.FIXED_SCALE, rank=4),
     runs("TensorLogSoftmax", "f32 qi8", limits.LAST_AXIS, limits.FIXED_SCALE),
     runs("L2Normalize", "f32 qi8 qu8", limits.FIXED_SCALE, rank=4),
     runs("LocalResponseNorm", "f32", limits.IMAGE),
@@ -94,7 +117,7 @@ KERNELS = [
     runs("Conv2D", "f32*qi8", WEIGHTS, NAMED_PADDING, BIAS),
     runs("DepthwiseConv2D", WEIGHTED, WEIGHTS, NAMED_PADDING, BIAS),
     runs("DepthwiseConv2D", "f32*qi8", WEIGHTS, NAMED_PADDING, BIAS, limits.SCALE_PER_CHANNEL),
-    runs("TransposedConv2D", f"{WEIGHTED} f32*qi8", WEIGHTS, UNDILATED, NAMED_PADDING),
+    runs("TransposedConv2D", WEIGHTED, WEIGHTS, UNDILATED, NAMED_PADDING),
     runs("Conv3D", "f32", NAMED_PADDING),
     runs("TransposedConv3D", "f32", UNDILATED, NAMED_PADDING),
     runs("FullyConnected", f"{WEIGHTED} f32*qi8", WEIGHTS, rank=6),
@@ -107,21 +130,28 @@ KERNELS = [
     runs("SpaceToBatch BatchToSpace", "f32 i32 qi8 qu8", ONE_SCALE, rank=4),
     runs("RFFT2D NonMaxSuppression", "f32"),
     runs("TensorShape TensorReshape TensorSqueeze TensorUnsqueeze TensorReinterpret", "any"),
-    runs("TensorTranspose TensorSlice", EVERY, rank=6),
-    runs("TensorStridedSlice TensorConstantPad", EVERY, ONE_SCALE, rank=5),
+    runs("TensorTranspose", EVERY, rank=6),
+    runs("TensorSlice", EVERY, rank=5),
+    runs("TensorStridedSlice", EVERY, ONE_SCALE, rank=5),
+    runs("TensorConstantPad", NUMBERS, ONE_SCALE, rank=5),
     runs("TensorBroadcast", EVERY, rank=8),
     runs("TensorConcat", EVERY, ONE_SCALE, rank=6),
-    runs("TensorTile TensorFill TensorMirrorPad TensorUpdateSlice", EVERY, ONE_SCALE),
-    runs("TensorGather TensorGatherND", f"{EVERY} f16"),
+    runs("TensorTile", "f32 i32 i64 i8 u8 bool qi8 qu8", ONE_SCALE),
+    runs("TensorFill", "f32 i32 i64 i8 i16 bool qi8 qi16", ONE_SCALE),
+    runs("TensorMirrorPad", NUMBERS, ONE_SCALE),
+    runs("TensorUpdateSlice", "f32 i32 i64 i8 bool qi8", ONE_SCALE),
+    runs("TensorGather", EVERY),
+    runs("TensorGatherND", NUMBERS),
     runs("TensorReverse", EVERY, limits.ONE_AXIS),
-    runs("TensorStack TensorSplit", NUMBERS, ONE_SCALE, rank=6),
-    runs("TensorUnstack", f"f32 i32 i8 u8 i16 bool {QUANTIZED}"),
+    runs("TensorStack", NUMBERS, ONE_SCALE, rank=6),
+    runs("TensorSplit", f"f32 i32 i8 u8 i16 {QUANTIZED}", ONE_SCALE, rank=6),
+    runs("TensorUnstack", f"f32 i32 i8 u8 i16 bool {QUANTIZED}", NO_EMPTY_UNSTACK),
     runs("TensorRange TensorScatterND TensorReverseSequence", "f32 i32 i64"),
     runs("TensorOneHot", "f32 i32 i64 u8 bool"),
     runs("TensorNonZero", "f32 i32 i64 i8 u8 bool"),
     runs("TensorTopK", "f32 i32 i64 i8 u8 qi8"),
-    runs("EmbeddingLookup", "f32 i32"),
-    runs("EmbeddingLookup", "qi8", limits.NO_BLOCKS, _TO_FLOAT),
+    runs("EmbeddingLookup", "f32"),
+    runs("EmbeddingLookup", "qi8", limits.PER_TENSOR, _TO_FLOAT),
     runs("EmbeddingLookup", "qi4", _NIBBLES, _NIBBLE_ROWS),
     runs("If While CallOnce VariableHandle ReadVariable AssignVariable SequenceLSTM SVDF", "any"),
     runs("LSTM RNN SequenceRNN BidirectionalLSTM BidirectionalRNN", "any"),

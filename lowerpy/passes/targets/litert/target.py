@@ -1,8 +1,9 @@
 """LiteRT's builtin kernels, tuned for XNNPACK."""
 
 from lowerpy.ir import DType, Node, ops
+from lowerpy.passes.legalize.empty import NO_EMPTY_BROADCAST
 from lowerpy.passes.target import Preferences, Target
-from lowerpy.passes.targets.litert import faults, integers, kernels, regroup, xnnpack
+from lowerpy.passes.targets.litert import empty, faults, integers, kernels, older, regroup, xnnpack
 
 _PLAIN_TYPES = {DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL}
 
@@ -28,8 +29,8 @@ TARGET = Target(
     *kernels.LIMITS,
     format="tflite",
     keeps=_keeps,
-    empty_limits=(kernels.NO_EMPTY_UNSTACK,),
-    faults=faults.FAULTS,
+    empty_limits=(NO_EMPTY_BROADCAST,),
+    faults=(*empty.FAULTS, *faults.FAULTS, *older.FAULTS),
     prefers=Preferences(integer=integers.is_in_xnnpack),
     # `suit-xnnpack` undoes forms that other passes prefer, so it runs last.
     tuning=(integers.PASS, regroup.PASS, xnnpack.PASS),

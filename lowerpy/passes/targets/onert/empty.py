@@ -4,16 +4,15 @@ nothing.
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from lowerpy.ir import Dim, DType, Node, Op, Shape, Value, build, constant, ops
-from lowerpy.ir.build import cast, filled, index_at, ints, iota, length
-from lowerpy.ir.ops import ReduceFunc
-from lowerpy.passes.legalize import limits, ranks
+from lowerpy.ir import Dim, DType, Node, Op, Shape, Value, build, ops
+from lowerpy.ir.build import filled, ints
+from lowerpy.passes.legalize import limits
+from lowerpy.passes.legalize.empty import NO_EMPTY_BROADCAST, compute_on_a_stand_in, is_occupied
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Limit
 
 _ACROSS_AXES = (ops.TensorReduce, ops.TensorSoftmax)
+_UP_TO_4 = limits.broadcasts_up_to(4)
 _FILLED_TYPES = (DType.FLOAT32, DType.INT32, DType.INT64)
 
 
@@ -52,24 +51,6 @@ def stretch_to_dynamic_sizes(op: Op, *inputs: Value, node: Node) -> tuple[Value,
     return node.rebuilt(*map(stretched, inputs))
 
 
-def _broadcasts_at_low_rank(node: Node) -> bool:
-    """Above rank 4, broadcasting is not known to be safe on empty tensors."""
-    is_risky = isinstance(node.op, ops.Eltwise) and len(node.output.type.shape or ()) > 4
-    return not is_risky or node.output.type.is_static or bool(limits.SAME_SHAPES.holds(node))
-
-
-@rule(ops.TensorBroadcast, quantized=True)
-def broadcast_by_gathering(op: Op, x: Value, shape: Value, *, node: Node) -> Value:
-    """broadcast  ->  a gather along each axis that may grow."""
-    x = build.with_rank(x, node.output.rank)
-    for axis, size in enumerate(node.output.shape):
-        if size != x.shape[axis]:
-            x = ops.TensorGather(axis)(
-                x, build.minimum(iota(index_at(shape, axis)), length(x, axis) - 1)
-            )
-    return x
-
-
 def _can_be_guarded(node: Node) -> bool:
     is_at_risk = isinstance(node.op, ops.EltwiseSquaredDifference)
     is_at_risk |= isinstance(node.op, _ACROSS_AXES) and (
@@ -84,16 +65,10 @@ LIMITS = (
         _broadcasts_safely,
         (stretch_to_dynamic_sizes,),
     ),
-    Limit(
-        "a rank of at most 4 to broadcast",
-        _broadcasts_at_low_rank,
-        (ranks.merge_eltwise_axes, ranks.broadcast_operands),
+    _UP_TO_4._replace(
+        holds=lambda node: not isinstance(node.op, ops.Eltwise) or _UP_TO_4.holds(node)
     ),
-    Limit(
-        "a result that cannot be empty",
-        lambda node: not isinstance(node.op, ops.TensorBroadcast) or node.output.type.is_static,
-        (broadcast_by_gathering,),
-    ),
+    NO_EMPTY_BROADCAST,
     Limit("a tensor that cannot be empty", _can_be_guarded),
 )
 
@@ -114,11 +89,6 @@ def bar_shortcut(op: ops.TensorStridedSlice, x: Value, *bounds: Value, node: Nod
     return build.squeeze(plain(build.unsqueeze(x, [-1]), *longer), [-1])
 
 
-def _is_occupied(x: Value) -> Value:
-    """For each axis, 0 if it is empty and 1 if not."""
-    return build.minimum(ops.TensorShape()(x), 1)
-
-
 @rule(ops.TensorStridedSlice, quantized=True)
 def slice_backwards_if_empty(
     op: Op, x: Value, begin: Value, end: Value, strides: Value, *, node: Node
@@ -126,27 +96,12 @@ def slice_backwards_if_empty(
     """A slice  ->  one that goes backwards from 0 on an empty axis, or onert takes one element."""
     if x.type.is_static or x.type.shape is None:
         return None
-    occupied = _is_occupied(x)
+    occupied = is_occupied(x)
     return node.rebuilt(x, begin * occupied, end, strides * occupied + (occupied - 1))
 
 
-@rule(*_ACROSS_AXES, quantized=True)
-def compute_on_a_stand_in(op: Op, x: Value, *, node: Node) -> Value | None:
-    """op(x)  ->  op(x with one neutral element on each empty axis), which the result then loses."""
-    if x.type.is_static:
-        return None
-    y = node.output
-    carrier = DType.INT32 if x.dtype is DType.BOOL else x.dtype
-    lowest = -np.inf if carrier.is_float else carrier.bounds[0]
-    neutrals = {ReduceFunc.PROD: 1, ReduceFunc.ALL: 1, ReduceFunc.MAX: lowest}
-    neutral = constant(neutrals.get(op.func, 0) if isinstance(op, ops.TensorReduce) else 0, carrier)
-    padded, lacking = cast(x, carrier), 1 - _is_occupied(x)
-    for axis in (axis for axis, size in enumerate(x.shape) if isinstance(size, Dim)):
-        own = np.arange(x.rank) == axis
-        block = ops.TensorFill()(ops.TensorShape()(padded) * ~own + lacking * own, neutral)
-        padded = build.concat([padded, block], axis)
-    result = op(cast(padded, x.dtype))
-    if not y.type.is_static:
-        bounds = ints([0] * x.rank), build.sizes(y.shape, x), ints([1] * x.rank)
-        result = cast(ops.TensorStridedSlice()(cast(result, carrier), *bounds), x.dtype)
-    return result
+RULES = (
+    slice_backwards_if_empty,
+    compute_on_a_stand_in.on(*_ACROSS_AXES, ops.TensorTranspose),
+    bar_shortcut,
+)

@@ -1,11 +1,14 @@
 """What onert 0.1.0 gets wrong, and the rules that keep clear of it."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from lowerpy.ir import DType, Graph, Model, Node, Op, Value, build, constant, ops
 from lowerpy.ir.dims import ENDLESS
+from lowerpy.ir.folding import folded
 from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.interface import state
+from lowerpy.passes.legalize import decisions, rounding
 from lowerpy.passes.legalize.faults import Output
 from lowerpy.passes.legalize.late_shapes import (
     Timing,
@@ -13,6 +16,7 @@ from lowerpy.passes.legalize.late_shapes import (
     decides_shape,
     is_copied_late,
     late_copy,
+    may_broadcast,
     overshooting_axes,
     with_late_inputs,
 )
@@ -80,7 +84,9 @@ def end_empty_slice(
         is_past = ops.EltwiseAnd()(is_past, build.greater(strides, 0))
     opened = [int(risk and op.end_mask >> axis & 1) for axis, risk in enumerate(risks)]
     if any(opened):
-        end = end * [1 - bit for bit in opened] + [bit * ENDLESS for bit in opened]
+        signs = build.cast(build.greater(strides, 0), DType.INT32) * 2 - 1
+        far = folded(signs * [bit * ENDLESS for bit in opened])
+        end = end * [1 - bit for bit in opened] + far
         op = op.replace(end_mask=op.end_mask - sum(bit << axis for axis, bit in enumerate(opened)))
     bounds = begin, end * build.cast(ops.EltwiseNot()(is_past), DType.INT32), strides
     barred: Value | None = empty.bar_shortcut.function(op, x, *bounds, node=node)
@@ -91,6 +97,15 @@ def end_empty_slice(
 def size_slice_late(op: Op, x: Value, begin: Value, *rest: Value, node: Node) -> Results:
     """A slice with computed bounds  ->  one where the shape of a bound is computed too."""
     return node.rebuilt(x, late_copy(begin), *rest) if decides_shape(node) else None
+
+
+@rule(ops.Arithmetic, quantized=True)
+def size_arithmetic_late(op: Op, *inputs: Value, node: Node) -> Results:
+    """a + b, where a dynamic size may be 1 or not  ->  the same, sized during the run."""
+    if not (uncertain := may_broadcast(node)):
+        return None
+    smallest = min(uncertain, key=lambda x: x.rank - x.shape.count(1))
+    return node.rebuilt(*(late_copy(x) if x is smallest else x for x in inputs))
 
 
 @rule(ops.Reshaping, quantized=True)
@@ -130,6 +145,17 @@ def copy_output(op: Op, y: Value) -> Value | None:
     return _copy(y) if y.node and _is_shared(y) else None
 
 
+@rule(ops.Comparison)
+def keep_infinities_for_test(op: Op, a: Value, b: Value, *, node: Node) -> Results:
+    """A test for infinity or NaN  ->  the same on quotients that still have them."""
+
+    def mend(step: Node) -> Value | None:
+        return decisions.with_infinities(step) if isinstance(step.op, ops.EltwiseDiv) else None
+
+    is_test = decisions.tests_for_infinity(node) or decisions.tests_for_nan(node)
+    return decisions.mended(node, mend) if is_test else None
+
+
 def _is_float_lstm(node: Node) -> bool:
     return node.op.name in ("SequenceLSTM", "LSTM") and not node.inputs[0].quant
 
@@ -154,6 +180,16 @@ def _declare_plain_outputs(model: Model) -> list[str]:
     return []
 
 
+def _declare_plain_signatures(model: Model) -> Iterator[str]:
+    others = (x for graph in model.graphs[1:] for x in graph.values())
+    if not all(x.type.is_static for x in others):
+        model.extra = {**model.extra, "plain_signatures": True}
+        yield (
+            "onert runs only the first signature, and fails if another is dynamic, so the others "
+            "declare 1 for their dynamic sizes"
+        )
+
+
 FAULTS = (
     Fault(
         "Wrong values from grouped convolution, `SPLIT_V`, int8 `ARG_MAX`, quantized `SUM`, "
@@ -176,6 +212,10 @@ FAULTS = (
         "An int8 convolution fails after an operator with a computed shape",
         "uint8, or float if it is per-channel",
     ),
+    Fault(
+        "A uint8 convolution keeps the scratch memory of its first size",
+        "the float operator at dynamic shapes, unless it is 1x1 without a stride",
+    ),
     Fault("A hybrid convolution can crash on a batch over 1", "float weights"),
     Fault(
         "`DEPTH_TO_SPACE`, `LOG_SOFTMAX`, `RMS_NORM` and some others crash on dynamic tensors",
@@ -188,14 +228,18 @@ FAULTS = (
     ),
     Fault(
         "`DIV` gives the largest float for infinity, so a test for infinity fails",
-        "a test for that float",
+        "a test for that float, or a select that puts infinity back; a note for an output",
+        (keep_infinities_for_test,),
+        amend=functools.partial(decisions.note_lost_infinities, (ops.EltwiseDiv,), "on onert"),
     ),
+    *rounding.FAULTS,
     Fault(
         "On an empty tensor, broadcasting and `STRIDED_SLICE` give one element, `STRIDED_SLICE` "
-        "and `BROADCAST_TO` write past their results, and reductions and `SOFTMAX` fail or hang",
-        "stretched operands, gathers, and one more element that is cut off again, in a model "
-        "with non-zero or NMS",
-        (empty.slice_backwards_if_empty, empty.compute_on_a_stand_in, empty.bar_shortcut),
+        "and `BROADCAST_TO` write past their results, and reductions, `SOFTMAX` and `TRANSPOSE` "
+        "fail",
+        "stretched operands, gathers, and one more element that is cut off again, wherever a size "
+        "is not provably positive",
+        empty.RULES,
         if_empty=True,
     ),
     Fault(
@@ -216,6 +260,11 @@ FAULTS = (
         "computed bounds",
         "a computed end, and a reshape",
         (end_empty_slice, size_slice_late),
+    ),
+    Fault(
+        "Arithmetic broadcasts as in the first call for as long as its result keeps its shape",
+        "an operand that is sized during the run",
+        (size_arithmetic_late,),
     ),
     Fault(
         "A reduction at rank 4 drops only a few sets of axes",
@@ -243,5 +292,10 @@ FAULTS = (
         "It fails on an output declared as dynamic whose shape only the run tells",
         "such a model's outputs without a shape signature",
         amend=_declare_plain_outputs,
+    ),
+    Fault(
+        "It loads no file in which a signature after the first has a dynamic size",
+        "those signatures without shape signatures, and a note",
+        amend=_declare_plain_signatures,
     ),
 )

@@ -69,6 +69,10 @@ _INT8 = (WEIGHTS, limits.CONSTANT_SECOND, UNGROUPED, BIAS)
 _PADDING_SEEN = Limit(
     "no SAME window of 2 as large as the image", _sees_its_padding, (spatial.pad_explicitly,)
 )
+_POINTWISE = Limit(
+    "fixed shapes, or a 1x1 window without stride or dilation",
+    lambda node: {*node.inputs[1].shape[1:3], *node.op.stride, *node.op.dilation} == {1},
+)
 _ONE_POSITION = Limit("halves, and one position", _has_one_position)
 _GAINS = Limit("rank 3 or 4, and a gain for each channel", _has_one_gain_per_channel)
 # With more than one image, a hybrid convolution runs at some shapes and crashes at others.
@@ -133,7 +137,8 @@ KERNELS = [
     runs("RMSNorm", "f32", FIXED_SHAPES, _GAINS),
     runs("RoPE", "f32", FIXED_SHAPES, limits.IMAGE, _ONE_POSITION),
     runs("Conv2D", "f32 qu8", WEIGHTS, FIXED_SHAPES, NAMED_PADDING, UNGROUPED, BIAS, _PADDING_SEEN),
-    runs("Conv2D", "f32 qu8", WEIGHTS, *_PADDING, _EVEN_STRIDES, UNGROUPED, BIAS, _PADDING_SEEN),
+    runs("Conv2D", "f32", WEIGHTS, *_PADDING, _EVEN_STRIDES, UNGROUPED, BIAS, _PADDING_SEEN),
+    runs("Conv2D", "qu8", WEIGHTS, UNGROUPED, _POINTWISE, NAMED_PADDING, BIAS),
     runs("Conv2D", "qi8", *_INT8, FIXED_SHAPES, NAMED_PADDING),
     runs("Conv2D", "qi8", *_INT8, EARLY_SHAPES, *_PADDING, _EVEN_STRIDES),
     runs("Conv2D", "f32*qi8", *_HYBRID, UNGROUPED),

@@ -1,0 +1,99 @@
+"""Ways around LiteRT's faults on tensors that turn out empty."""
+
+from collections.abc import Iterator, Sequence
+
+from lowerpy.ir import Dim, Model, Node, Op, Size, Value, build, dims, ops
+from lowerpy.passes.legalize.empty import compute_on_a_stand_in
+from lowerpy.passes.rules import rule
+from lowerpy.passes.target import Fault
+
+_ON_IMAGES = (ops.Conv2D, ops.DepthwiseConv2D, ops.Pool2D, ops.DepthToSpace, ops.SpaceToDepth)
+
+
+def _matrix_sizes(node: Node) -> Sequence[Size]:
+    return [size for x in node.inputs for size in (x.type.shape or ())[-2:]]
+
+
+@rule(ops.MatMul, quantized=True)
+def multiply_larger_matrices(op: ops.MatMul, a: Value, b: Value, *, node: Node) -> Value:
+    """a @ b  ->  the same with one more zero along each dynamic side, which is cut off again."""
+    inner = a.shape[-2 if op.transpose_a else -1], b.shape[-1 if op.transpose_b else -2]
+
+    def padded(x: Value, inner_axis: int) -> Value:
+        grows = [isinstance(size, Dim) for size in x.shape[-2:]]
+        grows[inner_axis] = all(isinstance(size, Dim) for size in inner)
+        return build.pad(x, [(0, 0)] * (x.rank - 2) + [(0, int(side)) for side in grows])
+
+    like = node.output.type.with_shape(None)
+    y = op(padded(a, not op.transpose_a), padded(b, op.transpose_b), like=like)
+    cuts = [0] * (y.rank - 2) + [-isinstance(size, Dim) for size in y.shape[-2:]]
+    whole = sum(1 << axis for axis, cut in enumerate(cuts) if not cut)
+    bounds = map(build.ints, ([0] * y.rank, cuts, [1] * y.rank))
+    return ops.TensorStridedSlice(0, whole)(y, *bounds) if any(cuts) else y
+
+
+def _sizes_after_the_axes(node: Node[ops.TensorReverse]) -> Sequence[Size]:
+    return (node.output.type.shape or ())[min(node.op.axes, default=0) + 1 :]
+
+
+def _averaged_sizes(node: Node[ops.TensorReduce]) -> Sequence[Size]:
+    shape = node.inputs[0].type.shape
+    return [shape[axis] for axis in node.op.axes] if shape else []
+
+
+@rule(ops.TensorReduce)
+def average_nothing_to_zero(op: ops.TensorReduce, x: Value, *, node: Node) -> Value | None:
+    """mean(x)  ->  sum(x) / max(count, 1). A source's own MEAN keeps its NaN."""
+    if op.func is not ops.ReduceFunc.MEAN or node.stored or not x.dtype.is_float:
+        return None
+    count = build.number(dims.product(x.shape[axis] for axis in op.axes), x)
+    return op.replace(func=ops.ReduceFunc.SUM)(x) / build.cast(build.maximum(count, 1), x.dtype)
+
+
+@rule(*_ON_IMAGES, ops.TensorReduce, quantized=True)
+def fill_empty_axes(op: Op, x: Value, *rest: Value, node: Node) -> Value | None:
+    """`compute_on_a_stand_in`, where the batch or a reduced axis is dynamic."""
+    axes = op.axes if isinstance(op, ops.TensorReduce) else [0]
+    if all(isinstance(x.shape[axis], int) for axis in axes):
+        return None
+    y: Value | None = compute_on_a_stand_in.function(op, x, *rest, node=node)
+    return y
+
+
+def _note_empty_batches(model: Model) -> Iterator[str]:
+    """A guard there would make every tensor dynamic, and keep XNNPACK out of older releases."""
+    layers = (node for node in model.main.nodes if isinstance(node.op, _ON_IMAGES))
+    batches = {(node.output.type.shape or (1,))[0] for node in layers if not node.stored}
+    for x in model.main.inputs:
+        if any(isinstance(size, Dim) and size in batches for size in x.type.shape or ()):
+            yield f"XNNPACK's convolutions and pools fail if {x.name!r} has a batch of 0"
+
+
+FAULTS = (
+    Fault(
+        "`MEAN` of nothing is NaN, where onnxruntime gives 0",
+        "a sum, divided by at least 1",
+        (average_nothing_to_zero,),
+        if_zero=_averaged_sizes,
+    ),
+    Fault(
+        "XNNPACK's `BATCH_MATMUL` fails on matrices with an empty side",
+        "one more row or column of zeros, wherever a side is not provably positive",
+        (multiply_larger_matrices,),
+        if_zero=_matrix_sizes,
+    ),
+    Fault(
+        "`REVERSE_V2` crashes where a later axis is empty",
+        "one more element that is cut off again",
+        (compute_on_a_stand_in.on(ops.TensorReverse),),
+        if_zero=_sizes_after_the_axes,
+    ),
+    Fault(
+        "XNNPACK fails on a batch of 0 images, and in 1.3 miscomputes a reduction of nothing",
+        "one more element that is cut off again, after a slice or search that may give nothing; "
+        "a note where an input's batch is dynamic",
+        (fill_empty_axes,),
+        if_empty=True,
+        amend=_note_empty_batches,
+    ),
+)
