@@ -53,7 +53,8 @@ def end_slice_within_axis(
     ends = zip(closed, x.shape, end.ints())
     if not any(is_closed and isinstance(size, Dim) and stop > 1 for is_closed, size, stop in ends):
         return None
-    return node.rebuilt(x, begin, build.minimum(end, ops.TensorShape()(x)), strides)
+    lengths = build.sizes(x.shape[: len(end.ints())], x)
+    return node.rebuilt(x, begin, build.minimum(end, lengths), strides)
 
 
 def _note_blocks(model: Model) -> Iterator[str]:
