@@ -15,6 +15,7 @@ from lowerpy.passes.legalize.ggml import finished
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.quantization import narrow
 from lowerpy.passes.rules import Note, rewrite, rule
+from lowerpy.passes.simplify.integers import recompute_sizes
 from lowerpy.passes.target import Target
 
 # A tensor of zeros has no range to divide by.
@@ -34,16 +35,12 @@ def _in_two_terms(x: Value) -> Value:
     lowest, step = lowest_and_step(x, range(x.rank - 1, x.rank))
     # Rounded apart, so that a row spans exactly 255 steps even where both its ends are ties.
     coarse = (ops.EltwiseRound()((x - lowest) / step) + ops.EltwiseRound()(lowest / step)) * step
-    return build.concat([build.unsqueeze(term, [0]) for term in (coarse, x - coarse)], 0)
+    return build.concat([coarse, x - coarse], 0)
 
 
 def _block_sums(x: Value, blocks: int) -> Value:
-    split = build.reshape(x, (-1, blocks, x.shape[-1] // blocks))
+    split = build.reshape(x, (*x.shape[:-1], blocks, x.shape[-1] // blocks), x)
     return build.squeeze(build.reduce(ops.ReduceFunc.SUM, split, [-1]), [-1])
-
-
-def _in_float(x: Value) -> Value:
-    return x if x.dtype is DType.FLOAT32 else ops.Dequantize()(x)
 
 
 class _Kernels:
@@ -73,15 +70,15 @@ class _Kernels:
         return self.known[key][1]
 
     def product(self, x: Value, w: narrow.Recoded, two_terms: bool) -> Value:
-        x = narrow.widened(x, w.parts[0].static_shape[1] - build.static_size(x, 1))
+        x = narrow.widened(x, w.parts[0].static_shape[1] - build.static_size(x, -1))
         data = self.in_two_terms(x) if two_terms else x
         y: Value = reduce(add, [_DENSE(data, part) for part in w.parts])
         if two_terms:
-            y = build.squeeze(build.reduce(ops.ReduceFunc.SUM, y, [0]), [0])
+            coarse, fine = ops.TensorSplit(0, 2).results(y)
+            y = build.shaped(coarse + fine, (*x.shape[:-1], y.shape[-1]))
         if w.offsets:
             # The kernels take no zero points, and x . (w - z) = x . w - z * sum(x) in each block.
-            sums = self.block_sums(x, w.offsets.static_shape[1])
-            y = y + _DENSE(sums, _in_float(w.offsets))
+            y = y + _DENSE(self.block_sums(x, w.offsets.static_shape[1]), w.offset_weights)
         return y if w.factor == 1 else y * w.factor
 
     def rows(self, w: Value, indices: Value, like: Value) -> Value | None:
@@ -93,7 +90,8 @@ class _Kernels:
             width, blocks = y.shape[1], found.offsets.static_shape[1]
             offsets = ops.TensorGather()(found.offsets, build.reshape(indices, [-1]))
             y = build.reshape(y, [-1, blocks, width // blocks])
-            y = build.reshape(y + build.unsqueeze(_in_float(offsets), [2]), [-1, width])
+            offsets = ops.Dequantize()(offsets) if offsets.dtype is DType.FLOAT16 else offsets
+            y = build.reshape(y + build.reshape(offsets, [-1, blocks, 1]), [-1, width])
         return narrow.as_rows_of(y if found.factor == 1 else y * found.factor, indices, like)
 
 
@@ -120,7 +118,10 @@ def keep_narrow(model: Model, context: Context) -> Counter[str]:
             return None
         if form.dtype.is_ggml and stored is not w:
             note(node, "runs on GGML weights, whose kernel rounds blocks of 32 inputs to 8 bits")
-        rows = kernels.as_matrix(x, w.static_shape[1])
+        # XNNPACK declines a reshape to computed sizes, so rows keep their axes where they can.
+        width = w.static_shape[1]
+        is_kept = op.keep_dims and not form.dtype.is_ggml and x.rank > 1 and x.shape[-1] == width
+        rows = x if is_kept else kernels.as_matrix(x, width)
         y = kernels.product(rows, found, two_terms=not form.dtype.is_ggml)
         return build.reshape(finished(y, bias, op.activation), node.output.shape, x)
 
@@ -143,7 +144,12 @@ def keep_narrow(model: Model, context: Context) -> Counter[str]:
         return kernels.rows(table, indices, node.output)
 
     rules = [multiply_by_narrow_weights, gather_narrow_rows, look_up_narrow_rows]
-    return sum((rewrite(graph, rules, context) for graph in model.all_graphs()), Counter())
+    fired: Counter[str] = Counter()
+    for graph in model.all_graphs():
+        if changes := rewrite(graph, rules, context):
+            # Each layer would otherwise work out the shape of its result anew.
+            fired += changes + recompute_sizes(graph, context)
+    return fired
 
 
 PASS = Pass(

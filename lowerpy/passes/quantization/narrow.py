@@ -18,6 +18,8 @@ BLOCK = ggml.BLOCK
 LEAST_WEIGHTS = 2**14
 # The largest scale of a matrix has to lie within this factor of 1, for float16 to hold them all.
 _SCALE_REACH = 2.0**10
+# A row of fewer offsets is smaller in float than in bytes with a scale and a zero point.
+_MANY_OFFSETS = 5
 _LEAST_HALF = np.finfo(np.float16).smallest_subnormal
 
 
@@ -120,6 +122,8 @@ class Recoded(NamedTuple):
     parts: list[Value]
     offsets: Value | None
     factor: float
+    # The offsets for a dense layer to multiply by.
+    offset_weights: Value | None = None
 
 
 def recoded(w: Value, form: Form) -> Recoded | None:
@@ -163,4 +167,17 @@ def recoded(w: Value, form: Form) -> Recoded | None:
         form = Form(form.dtype, span)
     offsets = (-zeros * scales).astype(scales.dtype if is_blocked else np.float32)
     parts = [form.stored(q, s, w.name) for q, s in terms]
-    return Recoded(parts, constant(offsets) if offsets.any() else None, factor)
+    if not offsets.any():
+        return Recoded(parts, None, factor)
+    return Recoded(parts, constant(offsets), factor, _offset_weights(offsets.astype(np.float32)))
+
+
+def _offset_weights(offsets: Array) -> Value:
+    """Many offsets take a byte each, which errs about as much as a scale in bfloat16 does.
+
+    LiteRT would widen float16 ones again after every change of shape.
+    """
+    if offsets.shape[1] < _MANY_OFFSETS:
+        return constant(offsets)
+    steps = np.maximum(np.abs(offsets).max(1, keepdims=True) / 127, _LEAST_HALF)
+    return BYTES_BY_ROW.stored(np.rint(offsets / steps).astype(np.int8), steps)

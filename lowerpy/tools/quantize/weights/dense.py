@@ -26,15 +26,15 @@ def _smoothing(family: Family, form: narrow.Form, seen: Moments) -> Smoothing:
 
 
 def _damped_moments(
-    family: Family, form: narrow.Form, seen: Moments, smoothing: Smoothing
+    family: Family, form: narrow.Form, seen: Moments, centre: Array, scales: Array
 ) -> Array:
     """The second moments of the smoothed and padded data, made safe to invert."""
-    moments = seen.moments_about(smoothing.shift)
+    moments = seen.moments_about(centre)
     power, unit = moments.diagonal(), typical(moments.diagonal())
     damping = seen.variance * _DAMPING_FOR_FEW_ROWS * seen.width / seen.rows + power * _DAMPING
     # A lookup reads every column alike, whatever a tied dense layer's data is.
     np.fill_diagonal(moments, power + damping + unit * (1 if family.has_table else _DAMPING))
-    moments /= np.outer(smoothing.scales, smoothing.scales * unit)
+    moments /= np.outer(scales, scales * unit)
     if extra := form.padded(seen.width) - seen.width:
         least = moments.diagonal().min()
         moments = np.pad(moments, (0, extra))
@@ -43,48 +43,58 @@ def _damped_moments(
 
 
 class QuantizedFamily:
-    """The family as ((x - shift) / scales) @ round(w * scales).T + (bias + w @ shift).
+    """The family as ((x - shift) / scales) @ round(w * scales).T + a corrected bias.
 
-    Centred data has no mean for the weights' error to multiply, which corrects the bias.
+    The bias makes the result exact where x is `centre`: the data's mean, or 0 if a bias that the
+    layer lacks would cost an operator.
     """
 
     def __init__(self, family: Family, form: narrow.Form, seen: Moments | None) -> None:
-        self.width, matrices = family.width, family.matrices
-        smoothing = Smoothing(np.zeros(self.width, np.float32), np.ones(self.width, np.float32))
+        self.form, self.width, matrices = form, family.width, family.matrices
+        self.shift = self.centre = np.zeros(self.width, np.float32)
+        self.scales = np.ones(self.width, np.float32)
         rounder = Rounder(form, np.ones(form.padded(self.width)))
         if seen and seen.rows:
-            smoothing = _smoothing(family, form, seen)
-            moments = _damped_moments(family, form, seen, smoothing)
+            self.shift, self.scales = _smoothing(family, form, seen)[:2]
+            is_free = not form.dtype.is_ggml or all(node.inputs[2] for node in family.dense)
+            self.centre = seen.mean if is_free else self.shift
+            moments = _damped_moments(family, form, seen, self.centre, self.scales)
             rounder = Rounder(form, moments.diagonal(), moments)
-        self.shift, self.scales = smoothing.shift, smoothing.scales
         if form.block:
             ends = [end for w in matrices.values() for end in (w.data.min(0), w.data.max(0))]
             self.scales /= narrow.in_half_range(self.scales * ends / form.dtype.bounds[1])
-        self.stored = {
-            key: form.stored(*rounder.rounded(w.data, self.scales), w.name)
-            for key, w in matrices.items()
-        }
+        self.stored = {key: self._stored(w, rounder) for key, w in matrices.items()}
         self.smoothed = cache(self._smoothed)
+
+    def _stored(self, w: Value, rounder: Rounder) -> tuple[Value, Array]:
+        """The quantized weights, and what to add to their bias."""
+        integers, scales = rounder.rounded(w.data, self.scales)
+        point = np.zeros(integers.shape[1], np.float32)
+        point[: self.width] = (self.centre - self.shift) / self.scales
+        blocks, point = integers.reshape(*scales.shape, -1), point.reshape(scales.shape[1], -1)
+        found = (np.einsum("rbc,bc->rb", blocks, point) * scales).sum(1)
+        return self.form.stored(integers, scales, w.name), w.data @ self.centre - found
 
     def _unscaled(self, x: Value) -> Value:
         return x if (self.scales == 1).all() else x * (1 / self.scales)
 
-    def _smoothed(self, x: Value, keep_dims: bool, padded: int) -> Value:
+    def _smoothed(self, x: Value, keep_dims: bool) -> Value:
         x = x if keep_dims else build.reshape(x, [-1, self.width])
         x = self._unscaled(x - self.shift if self.shift.any() else x)
-        return narrow.widened(x, padded - self.width)
+        return narrow.widened(x, self.form.padded(self.width) - self.width)
 
     def rebuilt(self, node: Node) -> Value:
-        op, w = node.op, weights_of(node)
-        stored = self.stored[identity(w)]
+        op, w, y = node.op, weights_of(node), node.output
+        stored, correction = self.stored[identity(w)]
         if not isinstance(op, ops.FullyConnected):
             (indices,) = (x for x in node.inputs if x is not w)
-            rows = narrow.looked_up(stored, indices)
-            return self._unscaled(narrow.as_rows_of(rows, indices, node.output))
-        x, bias = self.smoothed(node.inputs[0], op.keep_dims, stored.shape[1]), node.inputs[2]
-        if self.shift.any():
-            bias = with_offset(bias, w.data @ self.shift)
-        return op(x, stored, bias)
+            return self._unscaled(narrow.as_rows_of(narrow.looked_up(stored, indices), indices, y))
+        x, _, bias = node.inputs
+        bias = with_offset(bias, correction) if self.centre.any() else bias
+        # GGML multiplies matrices, and layers on the same data can share the reshape.
+        op = op.replace(keep_dims=op.keep_dims and not self.form.dtype.is_ggml)
+        result = op(self.smoothed(x, op.keep_dims), stored, bias)
+        return result if op == node.op else build.reshape(result, y.shape, x)
 
 
 def with_offset(bias: Value | None, offset: Array) -> Value:

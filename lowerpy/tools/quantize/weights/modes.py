@@ -11,6 +11,7 @@ from lowerpy.passes.fuse.matching import operands
 from lowerpy.passes.manager import Context
 from lowerpy.passes.quantization import narrow
 from lowerpy.passes.rules import rewrite, rule
+from lowerpy.passes.simplify.integers import recompute_sizes
 from lowerpy.passes.simplify.weights import share_weights
 from lowerpy.passes.target import Target
 from lowerpy.tools.data import Sample
@@ -151,6 +152,7 @@ def _store_in_integers(
 
     for graph in model.all_graphs():
         rewrite(graph, [use_quantized_weights])
+        recompute_sizes(graph, context)
 
 
 def _data_channels(node: Node) -> int:

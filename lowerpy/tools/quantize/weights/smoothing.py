@@ -15,7 +15,7 @@ _DATA_POWERS, _WEIGHT_POWERS = (0, 0.25, 0.5, 0.75), (0, 0.6)
 # A channel that the samples left quiet may not stay so. None counts as below this share of most.
 _FLOOR = 0.2
 # A shift or a scaling costs an operator, so it has to leave no more than this share of the noise.
-_WORTHWHILE = 0.95
+_WORTHWHILE = 0.9
 # Error-compensating rounding leaves about this share of the weights' noise.
 _UNCOMPENSATED = 0.5
 
@@ -47,13 +47,14 @@ def _spread(power: Array) -> Array:
     return np.maximum(np.sqrt(power / typical(power)), _FLOOR)
 
 
-def _noises(data: Array, weights: Array, form: Form) -> tuple[Array, Array]:
+def _noises(data: Array, centred: Array, weights: Array, form: Form) -> tuple[Array, Array]:
     """The squared error in each row of data @ weights.T, from rounding the weights and the data."""
     padding = (0, 0), (0, form.padded(data.shape[1]) - data.shape[1])
-    data, weights = np.pad(data, padding), np.pad(weights, padding)
+    data, centred, weights = (np.pad(rows, padding) for rows in (data, centred, weights))
     blocks = weights.reshape(len(weights), -1, form.block or weights.shape[1])
     variances = np.square(np.abs(blocks).max(-1) / form.dtype.bounds[1]).sum(0) / 12
-    of_weights = np.square(data).reshape(len(data), len(variances), -1).sum(-1) @ variances
+    # The error that the mean would meet is corrected or compensated for, with a shift or without.
+    of_weights = np.square(centred).reshape(len(data), len(variances), -1).sum(-1) @ variances
     # Many small values round the same way, so the data's error is measured and not estimated.
     lost = hybrid.rounded(data, form.dtype.is_ggml) - data
     return _UNCOMPENSATED * of_weights, np.square(lost @ weights.T).sum(1)
@@ -72,7 +73,9 @@ def best_smoothing(
             of_data = _spread(variance + np.square(mean - shift))
             for a, b in itertools.product(_DATA_POWERS, _WEIGHT_POWERS):
                 scales = of_data**a / of_weights**b
-                noises = _noises((data - shift) / scales, weights * scales, form)
+                noises = _noises(
+                    (data - shift) / scales, (data - mean) / scales, weights * scales, form
+                )
                 yield Smoothing(shift, scales, *(float(np.mean(n / signal)) for n in noises))
 
     return min(candidates(), key=lambda smoothing: smoothing.cost)
