@@ -1,16 +1,52 @@
 """TFLite Micro's kernels, in the forms that Vela maps to an Ethos-U."""
 
-from lowerpy.ir import DType
+from collections import Counter
+
+from lowerpy.ir import DType, Model
 from lowerpy.passes import schedule
-from lowerpy.passes.target import Preferences, Target
-from lowerpy.passes.targets.micro import kernels
+from lowerpy.passes.manager import Context, Pass
+from lowerpy.passes.target import Fault, Preferences, Target
+from lowerpy.passes.targets.micro import arena, integers, kernels
+
+
+def keep_first_entry(model: Model, context: Context) -> Counter[str]:
+    if not (dropped := len(model.graphs) - 1):
+        return Counter()
+    keys = ", ".join(repr(signature.key) for signature in model.signatures if signature.graph)
+    context.notes.append(
+        f"left out {keys or 'unused graphs'}: Micro calls only the first signature"
+    )
+    model.signatures = [signature for signature in model.signatures if not signature.graph]
+    del model.graphs[1:]
+    return Counter(dropped=dropped)
+
+
+_FIRST_ENTRY = Pass(
+    "keep-first-signature", "for micro, drop what cannot be called", keep_first_entry, False
+)
+_FAULTS = (
+    Fault("It crashes on a file with several signatures", "only the first, with a note"),
+    Fault("int8 `RELU6` ignores its result's scale", "`ADD` with the clamp fused"),
+    Fault("int32 arithmetic ignores a fused activation", "an operator of its own"),
+    Fault("`SPACE_TO_BATCH_ND` pads with whatever is in memory", "`PAD` and `TRANSPOSE`"),
+    Fault("`DEQUANTIZE` and `EMBEDDING_LOOKUP` use only the first scale", "arithmetic"),
+)
 
 TARGET = Target(
     "micro",
     kernels.KERNELS,
     *kernels.LIMITS,
     format="tflite",
+    faults=_FAULTS,
     prefers=Preferences(activations=(DType.INT8, DType.UINT8, DType.INT16)),
+    tuning=(_FIRST_ENTRY, integers.PASS),
     fixed_shapes=True,
+    rewrites=(
+        integers.compute_signed,
+        integers.quantize_by_way_of_int8,
+        integers.compute_in_int16,
+        integers.look_up_function,
+    ),
     finishing=(schedule.PASS,),
+    arena=arena.estimate,
 )

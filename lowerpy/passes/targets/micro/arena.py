@@ -1,0 +1,111 @@
+"""Estimate the arena that TFLite Micro allocates with its reference kernels and 64-bit pointers."""
+
+from typing import Any
+
+from lowerpy.ir import DType, Graph, Model, Node, Op, ops
+from lowerpy.passes.schedule import Life, byte_size, lives
+
+ALIGNMENT = 16
+# Measured: the allocator's own bytes, and those of each tensor, operator and input or output.
+_BASE, _TENSOR, _OPERATOR, _END, _QUANTIZED_END = 496, 24, 64, 72, 32
+# Measured: the options and the prepared data of an operator. The first row that fits counts.
+_PREPARED: tuple[tuple[Any, int], ...] = (
+    (ops.SequenceLSTM, 560),
+    (ops.ELU, 272),
+    (ops.Linear | ops.MatMul | ops.TensorStridedSlice | ops.EltwiseSquaredDifference, 120),
+    (ops.TensorSoftmax | ops.TensorReduce | ops.Reduce | ops.TensorConcat | ops.Pool2D, 88),
+    (ops.EltwiseAdd | ops.EltwiseSub | ops.Padded | ops.SVDF, 72),
+    (ops.EltwiseMax | ops.EltwiseMin | ops.TensorSlice | ops.TensorUnstack | ops.TensorStack, 8),
+    (Op, 40),
+)
+_SOFTMAX_TABLES = 2080
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _scratch(node: Node) -> list[int]:
+    """The buffers that a kernel needs while it runs."""
+    op, y = node.op, node.outputs[:1]
+    if isinstance(op, ops.SequenceLSTM):
+        return [byte_size(node.inputs[19])] * 4
+    if isinstance(op, ops.SVDF):
+        batch, filters = node.inputs[0].static_shape[0], node.inputs[1].static_shape[0]
+        return [4 * batch * filters, 4 * batch * filters // op.rank]
+    if isinstance(op, ops.TransposedConv2D) and y[0].quant:
+        return [4 * byte_size(y[0])]  # The sums, in int32 for int8 and in int64 for int16.
+    if isinstance(op, ops.TensorReduce | ops.Reduce):
+        return [16, 16, 32 * byte_size(y[0]) // y[0].dtype.bits * bool(y[0].quant)]
+    return []
+
+
+def _prepared(node: Node) -> int:
+    """The bytes that a kernel keeps."""
+    op = node.op
+    size = next(size for kinds, size in _PREPARED if isinstance(op, kinds))
+    if isinstance(op, ops.Linear):
+        # A multiplier and a shift for each channel, which convolutions reserve even for floats.
+        w = node.inputs[1]
+        if isinstance(op, ops.Convolution) or (w.quant and not w.quant.per_tensor):
+            size += 2 * _aligned(4 * w.static_shape[op.output_axis])
+    elif isinstance(op, ops.MatMul):
+        copied = [x for x, flag in zip(node.inputs, (op.transpose_a, not op.transpose_b)) if flag]
+        size += sum(_aligned(byte_size(x)) for x in copied)
+    elif isinstance(op, ops.TensorSoftmax) and node.inputs[0].dtype is DType.INT16:
+        size += _SOFTMAX_TABLES
+    elif isinstance(op, ops.ReadVariable):
+        size += _aligned(byte_size(node.output))
+    return size
+
+
+def _planned(blocks: list[tuple[int, Life]]) -> int:
+    """Micro's planner: largest first, each in the lowest gap among those alive with it."""
+    at_step: dict[int, list[tuple[int, int]]] = {}
+    total = 0
+    for size, life in reversed(sorted(blocks, key=lambda block: block[0])):  # noqa: C413
+        steps = range(life.first, life.last + 1)
+        offset = 0
+        for start, end in sorted({rival for step in steps for rival in at_step.get(step, ())}):
+            if start - offset >= size:
+                break
+            offset = max(offset, end)
+        for step in steps:
+            at_step.setdefault(step, []).append((offset, offset + size))
+        total = max(total, offset + size)
+    return total
+
+
+def _blocks(graph: Graph, start: int, blocks: list[tuple[int, Life]]) -> int:
+    """Add the graph's buffers, and those of its subgraphs within. The result is its last step."""
+    steps, step = [], start
+    for node in graph.nodes:
+        step += 1
+        first = step
+        blocks += [(_aligned(size), Life(step, step)) for size in _scratch(node)]
+        for inner in node.op.graphs:
+            step = _blocks(inner, step, blocks)
+        steps.append(Life(first, step))
+    steps += [Life(step, step), Life(start, start)]  # For the places past the end, and -1.
+    for x, life in lives(graph, graph.nodes).items():
+        if not x.is_variable:
+            blocks.append(
+                (_aligned(byte_size(x)), Life(steps[life.first].first, steps[life.last].last))
+            )
+    return step
+
+
+def estimate(model: Model) -> int:
+    blocks: list[tuple[int, Life]] = []
+    step = 0
+    for graph in model.graphs:
+        step = _blocks(graph, step, blocks) + 1
+    values = [x for graph in model.all_graphs() for x in graph.values()]
+    ends = (*model.main.inputs, *model.main.outputs)
+    return (
+        _planned(blocks)
+        + _BASE
+        + sum(_TENSOR + _aligned(byte_size(x)) * x.is_variable for x in values)
+        + sum(_END + _QUANTIZED_END * bool(x.quant) for x in ends)
+        + sum(_OPERATOR + _prepared(node) for node in model.all_nodes())
+    )
