@@ -1,7 +1,7 @@
 """Check the samples, and hold some back from calibration to score the result on."""
 
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,42 +15,40 @@ _ONE_HELD_BACK_IN, _MOST_HELD_BACK = 5, 100
 
 
 class Subset:
-    """Some of the samples, read anew each time."""
+    """Some of the samples, read anew each time. `places` has a list for each entry point."""
 
-    def __init__(self, samples: Samples, places: Collection[int], progress: bool) -> None:
-        self.samples, self.places, self.progress = samples, set(places), progress
+    def __init__(self, samples: Samples, places: list[list[int]], progress: bool) -> None:
+        self.samples, self.places, self.progress = samples, places, progress
+        self.members = {at for own in places for at in own}
 
     def __iter__(self) -> Iterator[Sample]:
-        return (sample for at, sample in enumerate(self.samples) if at in self.places)
+        return (sample for at, sample in enumerate(self.samples) if at in self.members)
 
     def __len__(self) -> int:
-        return len(self.places)
+        return len(self.members)
+
+    def thinned(self, most: int) -> "Subset":
+        places = [_spread(own, min(len(own), most)) for own in self.places]
+        return Subset(self.samples, places, self.progress)
 
     def shown(self, label: str) -> Iterator[Sample]:
         return tracked(self, label, self.progress)
 
 
 class Dataset(NamedTuple):
-    """`probing` is the part of `calibration` that the costlier measurements use.
-
-    An entry point with a single sample has it in both `calibration` and `held_back`.
-    """
+    """An entry point with a single sample has it in both parts."""
 
     calibration: Subset
-    probing: Subset
     held_back: Subset
 
 
-def split(samples: Samples, progress: bool, most_probing: int = 32) -> Dataset:
-    calibration, probing, held_back = [], [], []
+def split(samples: Samples, progress: bool) -> Dataset:
+    calibration, held_back = [], []
     for places in _checked_places(samples, progress).values():
         count = min(max(len(places) // _ONE_HELD_BACK_IN, 1), _MOST_HELD_BACK)
-        held = _spread(places, count)
-        rest = sorted(set(places).difference(held)) or held
-        calibration += rest
-        probing += _spread(rest, min(len(rest), most_probing))
-        held_back += held
-    return Dataset(*(Subset(samples, part, progress) for part in (calibration, probing, held_back)))
+        held_back.append(held := _spread(places, count))
+        calibration.append(sorted(set(places).difference(held)) or held)
+    return Dataset(Subset(samples, calibration, progress), Subset(samples, held_back, progress))
 
 
 def _spread(places: list[int], count: int) -> list[int]:

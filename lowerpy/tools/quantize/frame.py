@@ -7,7 +7,9 @@ from lowerpy.ir import Model
 from lowerpy.passes.manager import PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.tools.data import Samples
-from lowerpy.tools.quantize import prepare
+from lowerpy.tools.quantize import calibration, prepare
+from lowerpy.tools.quantize.damage import damage_by_comparing
+from lowerpy.tools.quantize.marking import mark
 from lowerpy.tools.quantize.dataset import split
 from lowerpy.tools.quantize.report import Report
 from lowerpy.tools.quantize.request import STATIC_MODES, Request
@@ -41,25 +43,28 @@ def quantize(
 
     static = Static(plan, request, data, keep_float) if mode in STATIC_MODES else None
     if static:
-        model.graphs = static.marked().graphs
+        model.graphs = mark(static.scheme).graphs
     else:
         from lowerpy.tools.quantize.weights import quantize_weights
 
         quantize_weights(model, context, mode, data and data.calibration, keep_float)
     records += plan.run("quantize", verify_each=verify_each, after=after)
 
-    report = Report(mode, 0, 0, {}, static.in_float(model) if static else [], {})
+    report = Report(mode, 0, 0, {}, static.in_float(model) if static else [], static.damage if static else {})
     if data:
         report = report._replace(
             calibrated_on=len(data.calibration),
-            held_back=len(data.held_back.places - data.calibration.places),
+            held_back=len(data.held_back.members - data.calibration.members),
             scores=score(reference, model, data.held_back.shown("scoring")),
         )
     if request.least_sqnr is not None and worst(report.scores) < request.least_sqnr:
+        if data and not static:
+            damage = damage_by_comparing(reference, model, list(data.held_back.thinned(4)))
+            report = report._replace(damage=damage)
         raise Unsupported(
             f"{mode} reaches {report.sqnr:.1f} dB, short of the {request.least_sqnr:g} dB asked "
             f"for{report.blame()}; try --quantize mixed, or --keep-float for those layers"
         )
     if static and request.save_ranges:
-        static.save(request.save_ranges)
+        calibration.save(static.scheme.calibration, static.scheme.model, request.save_ranges)
     return records, report

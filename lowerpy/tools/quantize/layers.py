@@ -1,4 +1,4 @@
-"""Round a layer's weights, and correct its bias for what that changes."""
+"""Round a layer's weights, making up for the error in other weights and in the bias."""
 
 import math
 from typing import Any
@@ -7,7 +7,10 @@ import numpy as np
 
 from lowerpy.ir import Array, DType, Node, Quantization, Value, constant, ops
 from lowerpy.ir.quantization import for_range
-from lowerpy.tools.quantize.observe import width
+from lowerpy.tools.quantize.observe import Patches, width
+
+# Covariances from few samples show false likenesses, so each variance is raised by this share.
+_DAMPING = float(__import__("os").environ.get("DA", 0.02))
 
 
 def _outputs_first(op: Any, w: Array) -> Array:
@@ -43,11 +46,45 @@ def scaled(w: Array, before: Array | None, after: Array | None) -> Array:
     return w if after is None else w * after.reshape(len(w), -1, 1, 1)
 
 
-def mean_effect(layer: Node, w: Array, means: Array) -> Array:
-    """What blocks of weights add to each result channel on average, given the data's means."""
-    effect = np.einsum("gotc,gc->go", w, means.astype(np.float32).reshape(len(w), -1)).ravel()
-    is_spreading = isinstance(layer.op, ops.TransposedConvolution)
-    return np.asarray(effect / math.prod(layer.op.stride) if is_spreading else effect)  # type: ignore[attr-defined]
+def moments(
+    layer: Node, factors: Array | None, means: Array | None, patches: Patches | None
+) -> tuple[Array | None, Array | None]:
+    """For each group, the mean and the covariance of what the weights meet, as far as known."""
+    groups, _, taps, depth = blocks(layer).shape
+
+    def by_weight(numbers: Array) -> Array:
+        return np.tile(numbers.reshape(groups, depth), taps)
+
+    scales = np.ones((groups, taps * depth)) if factors is None else by_weight(factors)
+    if patches and patches.sum.shape == scales.shape:
+        covariance = patches.covariance() * scales[:, :, None] * scales[:, None]
+        return patches.sum / patches.count * scales, covariance
+    if means is None or not reads_channels(layer):
+        return None, None
+    op = layer.op
+    spread = math.prod(op.stride) if isinstance(op, ops.TransposedConvolution) else 1
+    return by_weight(means) * scales / spread, None
+
+
+def _compensated(steps: Array, covariance: Array, low: float, high: float) -> Array:
+    """Round [groups, outputs, terms] a term at a time, and let the rest make up for its error."""
+    variances = np.diagonal(covariance, axis1=1, axis2=2)
+    order = np.argsort(-variances.sum(0), kind="stable")
+    damping = _DAMPING * (variances + variances.mean(1, keepdims=True) / 10) + 1e-30
+    damped = covariance + damping[:, None] * np.eye(len(order))
+    try:
+        # With the terms reversed, this factor says how each one leans on those rounded before it.
+        leaning = np.linalg.cholesky(damped[:, order[::-1]][:, :, order[::-1]])[:, ::-1, ::-1]
+    except np.linalg.LinAlgError:
+        return np.asarray(np.clip(np.rint(steps), low, high))
+    leaning = (leaning / np.diagonal(leaning, axis1=1, axis2=2)[:, None]).mT.astype(np.float32, "C")
+    exact = np.ascontiguousarray(steps.mT[:, order], np.float32)
+    found, errors = np.empty_like(exact), np.empty_like(exact)
+    for at, term in enumerate(order):
+        aim = exact[:, at] + (leaning[:, at, None, :at] @ errors[:, :at])[:, 0]
+        found[:, term] = np.clip(np.rint(aim), low, high)
+        errors[:, at] = exact[:, at] - found[:, term]
+    return found.mT
 
 
 def rounded(w: Array, dtype: DType, least_scale: Array | float = 0) -> tuple[Array, Quantization]:
@@ -63,16 +100,21 @@ def rounded(w: Array, dtype: DType, least_scale: Array | float = 0) -> tuple[Arr
 
 
 def rounded_layer(
-    layer: Node, w: Array, dtype: DType, least_scale: Array | float, means: Array | None
+    layer: Node[Any], w: Array, dtype: DType, least_scale: Array | float, means: Array | None, covariance: Array | None
 ) -> tuple[Value, Array]:
     """The constant for blocks of weights, and what to add to the bias."""
-    flat = w.reshape(-1, *w.shape[2:])
-    integers, quant = rounded(flat, dtype, least_scale)
-    correction = np.zeros(len(flat))
-    if means is not None and reads_channels(layer):
+    by_group = (*w.shape[:2], -1)
+    rows = w.reshape(len(w) * w.shape[1], -1)
+    integers, quant = rounded(rows, dtype, least_scale)
+    if covariance is not None:
+        zero = int(quant.zero_point[0])
+        bounds = (-zero, 255 - zero) if dtype is DType.UINT8 else (-127, 127)
+        steps = (rows / quant.scale[:, None]).reshape(by_group)
+        integers = (_compensated(steps, covariance, *bounds) + zero).astype(dtype.numpy).reshape(rows.shape)
+    correction = np.zeros(len(rows))
+    if means is not None:
         error = quant.dequantize(integers)
-        error -= flat
-        correction = -mean_effect(layer, error.reshape(w.shape), means)
-    axis = layer.op.output_axis  # type: ignore[attr-defined]
-    stored = constant(as_stored(layer, integers), dtype, quant.along(axis), layer.inputs[1].name)
-    return stored, correction
+        error -= rows
+        correction -= (error.reshape(by_group) @ means.astype(np.float32)[:, :, None]).ravel()
+    quant = quant.along(layer.op.output_axis)
+    return constant(as_stored(layer, integers), dtype, quant, layer.inputs[1].name), correction

@@ -32,7 +32,8 @@ from lowerpy.tools.quantize import layers
 from lowerpy.tools.quantize.calibration import Calibration
 from lowerpy.tools.quantize.channels import Channels, buffer_of
 from lowerpy.tools.quantize.form import Form
-from lowerpy.tools.quantize.placement import inherits_scale
+from lowerpy.tools.quantize.observe import Patches
+from lowerpy.tools.quantize.placement import activations, inherits_scale
 from lowerpy.tools.quantize.prepare import GATED, SiLU
 
 # Past these, a sigmoid is within half a step of its ends.
@@ -58,32 +59,31 @@ class Scheme(NamedTuple):
     form: Form
     channels: Channels
     calibration: Calibration
+    patches: dict[Node, Patches]
     precisions: dict[Node, Precision]
+    quants: dict[Value, Quantization]
 
-    def quantizations(self) -> dict[Value, Quantization]:
-        dtype = self.form.dtype
-        found = {
-            x: for_range(low, high, dtype) for x, (low, high) in self.calibration.ranges.items()
-        }
-        for node in self.model.all_nodes():
-            if self.precisions.get(node) is Precision.INTEGER:
-                if result_scale(node.op) is ResultScale.FIXED:
-                    found[node.output] = fixed_result(node.op, dtype)
-                elif inherits_scale(node):
-                    found |= dict.fromkeys(
-                        node.outputs, found[node.inputs[data_positions(node)[0]]]
-                    )
-        return found
+    @staticmethod
+    def of(
+        model: Model, form: Form, channels: Channels, calibration: Calibration, patches: dict[Node, Patches], precisions: dict[Node, Precision]
+    ) -> "Scheme":
+        quants = {x: for_range(low, high, form.dtype) for x, (low, high) in calibration.ranges.items()}
+        for node, precision in precisions.items():
+            if precision is Precision.INTEGER and result_scale(node.op) is ResultScale.FIXED:
+                quants[node.output] = fixed_result(node.op, form.dtype)
+            elif precision is Precision.INTEGER and inherits_scale(node):
+                quants |= dict.fromkeys(node.outputs, quants[activations(node)[0]])
+        return Scheme(model, form, channels, calibration, patches, precisions, quants)
 
 
 def mark(scheme: Scheme) -> Model:
     """The scheme's model is not changed."""
-    marker, marked = _Marker(scheme), scheme.model.copy()
+    marker, marked = Marker(scheme), scheme.model.copy()
     marked.graphs = list(map(marker.graph, scheme.model.graphs))
     return marked
 
 
-class _Marker:
+class Marker:
     def __init__(self, scheme: Scheme) -> None:
         self.form, self.precisions, self.carried = (
             scheme.form,
@@ -91,7 +91,7 @@ class _Marker:
             scheme.channels.carried,
         )
         self.factors, self.means = scheme.calibration.factors, scheme.calibration.means
-        self.quants = scheme.quantizations()
+        self.quants, self.patches = scheme.quants, scheme.patches
         self.graphs: dict[Graph, Graph] = {}
         # What stands for each tensor: as it is, times its factors, and that rounded.
         self.as_is: dict[Value, Value] = {}
@@ -228,28 +228,30 @@ class _Marker:
         if precision is Precision.FLOAT:
             new = constant(layers.as_stored(layer, blocks), name=w.name)
         else:
-            means = self.means[x] * self.factors.get(x, 1) if x in self.means else None
             least: Array | float = 0
             if precision is Precision.INTEGER:
                 least = least_weight_scale(self.form.dtype, self.quants[x], self.quants[y], shifts)
-            new, correction = layers.rounded_layer(
-                layer, blocks, self.form.weight_type, least, means
-            )
+            moments = layers.moments(layer, before, self.means.get(x), self.patches.get(layer))
+            new, correction = layers.rounded_layer(layer, blocks, self.form.weight_type, least, *moments)
             shifts += correction
         self.layers[layer] = new, constant(shifts, DType.FLOAT32, name=bias.name if bias else "")
         return self.layers[layer]
 
-    def lookup(self, node: Node) -> Value:
-        """A table that is tied to a dense layer takes that layer's bytes."""
-        table, indices = node.inputs
+    def table(self, lookup: Node) -> tuple[Value, Array | None]:
+        """The stored table, and factors for its columns. A tied one has its dense layer's bytes."""
+        table = lookup.inputs[0]
         layer = self.dense.get(buffer_of(table))
         if layer and layer.output not in self.factors and self.form.per_channel:
-            rows = node.op(ops.Dequantize()(self.weights(layer)[0]), self.plain(indices))
             factors = self.factors.get(layer.inputs[0])
-            return rows if factors is None else rows * np.resize(factors, table.static_shape[1])
+            columns = None if factors is None else np.resize(factors, table.static_shape[1])
+            return self.weights(layer)[0], columns
         integers, quant = layers.rounded(table.data, DType.INT8)
-        stored = constant(integers, DType.INT8, quant, table.name)
-        return node.op(ops.Dequantize()(stored), self.plain(indices))
+        return constant(integers, DType.INT8, quant, table.name), None
+
+    def lookup(self, node: Node) -> Value:
+        stored, columns = self.table(node)
+        rows = node.op(ops.Dequantize()(stored), self.plain(node.inputs[1]))
+        return rows if columns is None else rows * columns
 
     def gated(self, node: Node, is_integer: bool) -> Value:
         """f(x) * factors  ->  z * gate(z / factors), for z = x * factors."""

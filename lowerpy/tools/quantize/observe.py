@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lowerpy.errors import within
-from lowerpy.ir import Array, DType, Graph, Model, Value
+from lowerpy.ir import Array, DType, Graph, Model, Node, Value, ops
 from lowerpy.ir.interpreter import Interpreter, Watch
 from lowerpy.tools.data import Sample
 
 # Of at most this many runs, about this many elements of each tensor are kept.
 _RUNS_KEPT, _ELEMENTS_KEPT = 64, 1024
+# Layers whose sums have more terms would need more samples than people have, and gain little.
+_MOST_TERMS, _PATCHES_KEPT, _MOST_PATCHES = 600, 128, 2**15
 
 
 def width(x: Value) -> int:
@@ -64,15 +67,62 @@ class Statistics:
         return np.asarray(np.maximum(self.high, 0).astype(np.float64) - np.minimum(self.low, 0))
 
 
+class Patches:
+    """The moments of what a layer's weights are multiplied with: a vector for each group."""
+
+    def __init__(self) -> None:
+        self.count, self.sum, self.products = 0, np.zeros(1), np.zeros(1)
+
+    def add(self, op: Any, x: Array, w: Array, random: np.random.Generator) -> None:
+        is_dense = isinstance(op, ops.FullyConnected)
+        windows = x.reshape(-1, w.shape[1]) if is_dense else op.windows(x, op.window(w.shape))
+        steps = windows.shape[: windows.ndim // 2]
+        picked = random.choice(math.prod(steps), min(math.prod(steps), _PATCHES_KEPT), replace=False)
+        depth = w.shape[1] if is_dense else op.as_grouped(w).shape[-1]
+        rows = windows[np.unravel_index(picked, steps)]
+        rows = rows.reshape(len(picked), -1, windows.shape[-1] // depth, depth)
+        rows = np.ascontiguousarray(rows.transpose(2, 0, 1, 3)).reshape(rows.shape[2], len(picked), -1)
+        self.count += len(picked)
+        self.sum, self.products = self.sum + rows.sum(1), self.products + rows.mT @ rows
+
+    def covariance(self) -> Array:
+        mean = self.sum / self.count
+        return np.asarray(self.products / self.count - mean[:, :, None] * mean[:, None])
+
+
+class Observations(NamedTuple):
+    """Of each float tensor that some sample reaches, and of each narrow layer."""
+
+    seen: dict[Value, Statistics]
+    patches: dict[Node, Patches]
+
+
+def _is_narrow(node: Node) -> bool:
+    op = node.op
+    if not isinstance(op, ops.Linear) or isinstance(op, ops.TransposedConvolution) or node.is_quantized:
+        return False
+    w = node.inputs[1]
+    return w.is_constant and 0 < w.data.size <= _MOST_TERMS * w.data.shape[op.output_axis]
+
+
 class _Observer(Interpreter):
     def __init__(self) -> None:
         super().__init__()
+        self.patches: dict[Node, Patches] = {}
         self.seen: dict[Value, Statistics] = {}
         self.random = np.random.default_rng(0)
 
     def run(self, graph: Graph, inputs: Sequence[Array], watch: Watch | None = None) -> list[Array]:
         """Subgraphs are run through here too."""
         return super().run(graph, list(map(self.see, graph.inputs, inputs)), self.see)
+
+    def run_node(self, node: Node, operands: Sequence[Any]) -> list[Array]:
+        results = super().run_node(node, operands)
+        if _is_narrow(node) and results[0].size:
+            patches = self.patches.setdefault(node, Patches())
+            if patches.count < _MOST_PATCHES:
+                patches.add(node.op, operands[0], operands[1], self.random)
+        return results
 
     def see(self, value: Value, array: Array) -> Array:
         if value.dtype is DType.FLOAT32 and array.size:
@@ -82,10 +132,9 @@ class _Observer(Interpreter):
         return array
 
 
-def observe(model: Model, samples: Iterable[Sample]) -> dict[Value, Statistics]:
-    """The statistics of each float tensor that some sample reaches."""
+def observe(model: Model, samples: Iterable[Sample]) -> Observations:
     observer = _Observer()
     for sample in samples:
         with within(sample.name), np.errstate(all="ignore"):
             observer.run(model.graphs[sample.entry], sample.arrays)
-    return observer.seen
+    return Observations(observer.seen, observer.patches)

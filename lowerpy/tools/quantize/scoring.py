@@ -9,6 +9,7 @@ import numpy as np
 from lowerpy.errors import within
 from lowerpy.ir import Array, DType, Graph, Model, Value
 from lowerpy.ir.interpreter import Interpreter, keeping, real_numbers
+from lowerpy.ir.kernels.hybrid import RoundingInterpreter
 from lowerpy.tools.data import Sample
 from lowerpy.tools.fidelity import Fidelity, is_scores
 from lowerpy.tools.verify.rounding import ranked_values
@@ -83,7 +84,7 @@ def _results(
 def _pairs(
     reference: Model, model: Model, samples: Iterable[Sample]
 ) -> Iterator[tuple[str, Array, Array]]:
-    exact, rounding = Interpreter(), Interpreter()
+    exact, rounding = Interpreter(), RoundingInterpreter()
     for sample in samples:
         found = _results(rounding, model, sample, reference)
         for name, expected in _results(exact, reference, sample, reference).items():

@@ -1,0 +1,129 @@
+"""Choose a factor for each channel, so that the noise of all rounding together is least.
+
+Factors move precision between a tensor's channels, and between data and weights: this is
+cross-layer equalization and outlier smoothing in one. With each maximum taken as a p-norm, the
+expected noise is convex in the logarithms of the factors. Each term says how much it gains and
+loses as a factor grows, and the factors move until the two balance.
+"""
+
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+from lowerpy.ir import Activation, Array, Node, Value, ops
+from lowerpy.tools.quantize import layers
+from lowerpy.tools.quantize.channels import Channels
+from lowerpy.tools.quantize.form import Form
+from lowerpy.tools.quantize.prepare import GATED
+from lowerpy.tools.quantize.ranges import Evidence
+
+_P, _ROUNDS, _LARGEST_FACTOR = int(os.environ.get("P", 8)), 40, float(os.environ.get("LF", 16))
+# Other samples will reach further, most of all in channels that were quiet: each channel's range
+# grows by this share of the mean one.
+_SLACK = float(os.environ.get("SL", 0.1))
+_WW = float(os.environ.get("WW", 1))
+# A multiplication of its own is worth it where the widest channel is this far above the others.
+_UNEVEN = 3
+# Of a large layer with a scale for each output, this many outputs stand for all.
+_MOST_OUTPUTS = 512
+
+
+def is_uneven(span: Array) -> bool:
+    return bool(span.max() > _UNEVEN * np.sqrt(np.mean(span**2)))
+
+
+class _Activation:
+    def __init__(self, x: Value, ids: Array, evidence: Evidence, levels: int) -> None:
+        self.ids, self.felt = ids, evidence.felt[x] / (12 * levels**2)
+        low, high = evidence.useful_range(x)
+        self.sides = [side + _SLACK * side.mean() for side in (-low, high) if side.any()]
+
+    def add_slopes(self, factors: Array, gains: Array, losses: Array) -> None:
+        own, span, shares = factors[self.ids], 0, np.zeros(len(self.ids))
+        for side in self.sides:
+            top = (reach := side * own).max()
+            powers = (reach / top) ** _P
+            norm = top * powers.sum() ** (1 / _P)
+            span, shares = span + norm, shares + norm * powers / powers.sum()
+        noise = span * self.felt / own**2
+        np.add.at(gains, self.ids, span * noise)
+        np.add.at(losses, self.ids, noise.sum() * shares)
+
+
+class _Weights:
+    def __init__(self, layer: Node, channels: Channels, evidence: Evidence, per_channel: bool) -> None:
+        x, y, w = layer.inputs[0], layer.output, layers.blocks(layer)
+        groups, outputs, taps, _ = w.shape
+        every = -(-outputs // _MOST_OUTPUTS) if per_channel else 1
+        self.before = channels.ids[x].reshape(groups, -1, 1)
+        self.after = channels.ids[y].reshape(groups, -1, 1)[:, ::every]
+        peaks = abs(w[:, ::every]).max(2).astype(np.float64)
+        top = peaks.max() or 1
+        self.powers, self.per_channel = (peaks / top + 1e-6) ** _P, per_channel
+        felt = evidence.felt[y].reshape(groups, -1, 1)
+        kept = felt[:, ::every] * felt.sum() / felt[:, ::every].sum()
+        self.felt = kept * _WW * taps * top**2 / (12 * 127**2)
+        # Bias correction takes away what the means would add.
+        power, mean = evidence.seen[x].power, evidence.seen[x].mean
+        variance = power - 0.99 * mean**2
+        self.variance = (variance + variance.mean() / 1000 + 1e-30).reshape(groups, -1, 1)
+
+    def add_slopes(self, factors: Array, gains: Array, losses: Array) -> None:
+        before, after = factors[self.before], factors[self.after]
+        energies, shrinking = self.variance * before**2, before**-_P
+        energy, rows = energies.sum(1, keepdims=True), self.powers @ shrinking
+        if self.per_channel:
+            noise = self.felt * energy * rows ** (2 / _P)
+            pull = noise / rows
+        else:
+            total = (rows * after**_P).sum()
+            noise = self.felt / after**2 * energy * total ** (2 / _P)
+            pull = noise.sum() * after**_P / total
+            np.add.at(gains, self.after, noise)
+            np.add.at(losses, self.after, pull * rows)
+        np.add.at(gains, self.before, self.powers.mT @ pull * shrinking)
+        np.add.at(losses, self.before, noise.sum(1, keepdims=True) * energies / energy)
+
+
+def equalize(
+    channels: Channels, form: Form, integer: list[Node], rounded: Iterable[Value], evidence: Evidence
+) -> dict[Value, Array]:
+    """The factors of the tensors that have any. `rounded` are those with a range of their own."""
+    ids, levels = channels.ids, 2**form.dtype.bits
+    terms: list[_Activation | _Weights]
+    terms = [_Activation(x, ids[x], evidence, levels) for x in rounded if x in ids]
+    for node in integer:
+        if isinstance(node.op, ops.Linear) and layers.reads_channels(node):
+            # With a scale for each channel, depthwise weights take any factors at no cost.
+            if not (form.per_channel and isinstance(node.op, ops.DepthwiseConv2D)):
+                terms.append(_Weights(node, channels, evidence, form.per_channel))
+    lowest, highest = _bounds(channels, evidence)
+    factors = np.ones(len(lowest))
+    for _ in range(_ROUNDS):
+        gains, losses = np.full((2, len(factors)), 1e-200)
+        for term in terms:
+            term.add_slopes(factors, gains, losses)
+        steps = np.clip((gains / losses) ** (1 / (_P + 2)), 0.5, 2)
+        factors = np.clip(factors * steps, lowest, highest)
+    for node in integer:
+        if isinstance(node.op, GATED) and node.inputs[0] in ids:
+            # The gate undoes the factors with 8-bit constants, which have to be exact.
+            own = ids[node.inputs[0]]
+            least = factors[own].min() * 255
+            factors[own] = least / np.ceil(least / factors[own] - 1e-6)
+    return channels.by_tensor(factors)
+
+
+def _bounds(channels: Channels, evidence: Evidence) -> tuple[Array, Array]:
+    seen = evidence.seen
+    even = (x for x in channels.borders if x not in seen or not is_uneven(seen[x].span))
+    fixed = channels.fixed | channels.mask(x for x in even if x not in evidence.apart)
+    highest = np.full(len(fixed), float(_LARGEST_FACTOR))
+    for x, ids in channels.ids.items():
+        if isinstance(x.op, ops.ReLU6) or getattr(x.op, "activation", None) is Activation.RELU6:
+            # The top stays at 6, so only channels that stay clear of it can be scaled.
+            reach = seen[x].high + _SLACK * seen[x].high.mean() + 1e-6 if x in seen else np.full(len(ids), 6)
+            fixed[ids[reach >= 6]] = True
+            np.minimum.at(highest, ids, 6 / reach)
+    return np.where(fixed, 1, 1 / _LARGEST_FACTOR), np.where(fixed, 1, highest)
