@@ -1,6 +1,6 @@
 """From samples to ranges, factors and means, and to the nodes that the data keeps in float."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from lowerpy.ir import Model, Node, Value, ops
 from lowerpy.ir.quantization import ResultScale, fixed_result, result_scale
 from lowerpy.tools.quantize.calibration import Calibration
 from lowerpy.tools.quantize.channels import Channels
-from lowerpy.tools.quantize.dataset import Dataset
+from lowerpy.tools.quantize.dataset import Subset
 from lowerpy.tools.quantize.equalize import equalize
 from lowerpy.tools.quantize.form import Form
 from lowerpy.tools.quantize.gradients import sensitivities
 from lowerpy.tools.quantize.observe import Statistics
-from lowerpy.tools.quantize.placement import Placement, activations, needing_ranges
+from lowerpy.tools.quantize.placement import needing_ranges, place
 from lowerpy.tools.quantize.ranges import Evidence, choose_ranges
 
 _TRACED_SAMPLES = 16
@@ -25,7 +25,7 @@ _FAR_APART = 8
 _FEWEST_STEPS = 30
 
 
-class Doubts:
+class _Doubts:
     """The reasons that the data gives for leaving nodes in float."""
 
     def __init__(self, model: Model, form: Form, seen: dict[Value, Statistics]) -> None:
@@ -40,8 +40,12 @@ class Doubts:
     def _find_masks(self, nodes: list[Node]) -> None:
         masked: set[Value] = set()
         for node in nodes:
-            ends = list(self._extremes(*node.operands[: 1 if isinstance(node.op, ops.Linear) else None], *node.outputs))
-            is_huge = not all(-_HUGE < low and high < _HUGE for low, high in ends)
+            ends = list(
+                self._extremes(
+                    *node.operands[: 1 if isinstance(node.op, ops.Linear) else None], *node.outputs
+                )
+            )
+            is_huge = not all(low > -_HUGE and high < _HUGE for low, high in ends)
             adds_mask = isinstance(node.op, ops.EltwiseAdd) and any(
                 low <= _MASKING and high == 0 for low, high in ends
             )
@@ -82,22 +86,26 @@ class Doubts:
                 if np.sqrt(own.power.mean()) < _FEWEST_STEPS * step:
                     self.reasons[node] = "its results are too small for the integer kernel's scale"
 
-    def about(self, node: Node, integer: set[Node]) -> str | None:
-        if node in self.reasons:
-            return self.reasons[node]
-        is_seen = all(x in self.seen for x in (*activations(node), *node.outputs) if x.dtype.is_float)
-        return None if is_seen else "no sample reaches it"
 
-
-def calibrate(model: Model, doubts: Doubts, placement: Placement, data: Dataset) -> Calibration:
-    seen, form = doubts.seen, doubts.form
+def calibrate(
+    model: Model,
+    form: Form,
+    seen: dict[Value, Statistics],
+    samples: Subset,
+    keep_float: Callable[[Node], bool],
+) -> Calibration:
+    doubts = _Doubts(model, form, seen)
+    in_float = {
+        n.outputs[0]: why for n, why in doubts.reasons.items() if n.outputs and n.outputs[0] in seen
+    }
+    placement = place(model, form, keep_float, in_float, seen)
     integer = [node for node in model.all_nodes() if node in placement.integer]
     readers: dict[Value, list[Node | None]] = {}
     for graph in model.all_graphs():
         readers |= {x: list(nodes) for x, nodes in graph.consumers().items()}
         for y in graph.outputs:
             readers.setdefault(y, []).append(None)
-    traced = data.calibration.thinned(_TRACED_SAMPLES).shown("tracing errors")
+    traced = samples.thinned(_TRACED_SAMPLES).shown("tracing errors")
     evidence = Evidence(seen, sensitivities(model, traced, seen), readers, doubts.apart)
     wanted = [x for node in integer for x in needing_ranges(node, placement.integer)]
     ends = [x for x in seen if x in form.ends and x.node not in placement.integer]
@@ -105,4 +113,5 @@ def calibrate(model: Model, doubts: Doubts, placement: Placement, data: Dataset)
     factors = equalize(Channels(model, form, placement.integer), form, integer, wanted, evidence)
     read = (node.inputs[0] for node in integer if isinstance(node.op, ops.Linear))
     means = {x: seen[x].mean.astype(np.float32) for x in read}
-    return Calibration(choose_ranges(integer, wanted, evidence, factors, form.dtype), factors, means)
+    ranges = choose_ranges(integer, wanted, evidence, factors, form.dtype)
+    return Calibration(ranges, factors, means, in_float)

@@ -18,12 +18,14 @@ VERSION = 1
 
 class Calibration(NamedTuple):
     """By tensor: its least and greatest value once its channels are multiplied by `factors`, and
-    the means of the channels that a layer reads, for bias correction.
+    the means of the channels that a layer reads, for bias correction. `in_float` has the results
+    that the data speaks against rounding, with the reason.
     """
 
     ranges: dict[Value, Array]
     factors: dict[Value, Array]
     means: dict[Value, Array]
+    in_float: dict[Value, str]
 
 
 def _by_name(model: Model) -> dict[str, Value]:
@@ -43,15 +45,18 @@ def save(calibration: Calibration, model: Model, path: PathLike) -> None:
     """Each tensor gets a line, so that the file can be edited and compared."""
     sections, tensors = [f'"version": {VERSION}'], _by_name(model)
     for title, section in calibration._asdict().items():
-        lines = []
-        for name, x in tensors.items():
-            if x in section:
-                numbers = [float(str(number)) for number in section[x].astype(np.float32)]
-                entry = dict(zip(("min", "max"), numbers)) if title == "ranges" else numbers
-                lines.append(f"\n    {json.dumps(name)}: {json.dumps(entry)}")
+        entries = {name: _entry(title, section[x]) for name, x in tensors.items() if x in section}
+        lines = [f"\n    {json.dumps(name)}: {json.dumps(own)}" for name, own in entries.items()]
         sections.append(f'"{title}": {{{",".join(lines)}\n  }}')
     with replacing(Path(path)) as file:
         file.write(("{\n  " + ",\n  ".join(sections) + "\n}\n").encode())
+
+
+def _entry(title: str, content: Any) -> Any:
+    if title == "in_float":
+        return content
+    numbers = [float(str(number)) for number in content.astype(np.float32)]
+    return dict(zip(("min", "max"), numbers)) if title == "ranges" else numbers
 
 
 def load(path: PathLike, model: Model) -> Calibration:
@@ -67,7 +72,7 @@ def load(path: PathLike, model: Model) -> Calibration:
             raise InvalidInput(
                 f"it has version {version!r}, and lowerpy reads ranges of version {VERSION}"
             )
-        tensors, calibration = _by_name(model), Calibration({}, {}, {})
+        tensors, calibration = _by_name(model), Calibration({}, {}, {}, {})
         for title, section in calibration._asdict().items():
             if not isinstance(entries := content.get(title, {}), dict):
                 raise InvalidInput(f"its {title} are not an object with tensors' names as keys")
@@ -78,7 +83,10 @@ def load(path: PathLike, model: Model) -> Calibration:
                         "and options that they were saved with"
                     )
                 with within(f"{title} of {name!r}"):
-                    section[tensors[name]] = _numbers(title, entry, width(tensors[name]))
+                    x = tensors[name]
+                    section[x] = (
+                        str(entry) if title == "in_float" else _numbers(title, entry, width(x))
+                    )
         return calibration
 
 

@@ -53,7 +53,9 @@ class _Meter:
 
     def add(self, key: Hashable, gradient: Array, error: Array) -> None:
         effects = np.nan_to_num(gradient * error, posinf=0, neginf=0)
-        self.sums[key] = self.sums.get(key, 0) + np.array([float(effects.sum()) ** 2, np.vdot(effects, effects)])
+        self.sums[key] = self.sums.get(key, 0) + np.array(
+            [float(effects.sum()) ** 2, np.vdot(effects, effects)]
+        )
         self.runs[key] += 1
 
     def __getitem__(self, key: Hashable) -> float:
@@ -119,11 +121,19 @@ def damage_by_comparing(reference: Model, model: Model, samples: list[Sample]) -
     def visit(graph: Graph, arrays: Arrays, gradients: Arrays) -> None:
         if graph not in reference.graphs:
             return
-        layers = {y.name: y for y in gradients if y.name and isinstance(y.op, ops.Linear | ops.TensorGather)}
+        layers = {
+            y.name: y
+            for y in gradients
+            if y.name and isinstance(y.op, ops.Linear | ops.TensorGather)
+        }
 
         def compare(value: Value, found: Array) -> Array:
             y = layers.get(value.name)
-            if not (y and y.node) or arrays[y].shape != found.shape or arrays[y].dtype != found.dtype:
+            if (
+                not (y and y.node)
+                or arrays[y].shape != found.shape
+                or arrays[y].dtype != found.dtype
+            ):
                 return found
             meter.add(layer_name(y.node), gradients[y], found - arrays[y])
             return arrays[y]
@@ -131,6 +141,10 @@ def damage_by_comparing(reference: Model, model: Model, samples: list[Sample]) -
         sample = next(pending)
         RoundingInterpreter().run(model.graphs[sample.entry], sample.arrays, compare)
 
-    if all(x.dtype is own.dtype for a, b in zip(model.graphs, reference.graphs) for x, own in zip(a.inputs, b.inputs)):
+    if all(
+        x.dtype is own.dtype
+        for a, b in zip(model.graphs, reference.graphs)
+        for x, own in zip(a.inputs, b.inputs)
+    ):
         trace(reference, samples, observe(reference, samples).seen, visit)
     return _worst_first({str(name): meter[name] for name in meter.sums})

@@ -6,7 +6,6 @@ expected noise is convex in the logarithms of the factors. Each term says how mu
 loses as a factor grows, and the factors move until the two balance.
 """
 
-import os
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,11 +17,10 @@ from lowerpy.tools.quantize.form import Form
 from lowerpy.tools.quantize.prepare import GATED
 from lowerpy.tools.quantize.ranges import Evidence
 
-_P, _ROUNDS, _LARGEST_FACTOR = int(os.environ.get("P", 8)), 40, float(os.environ.get("LF", 16))
-# Other samples will reach further, most of all in channels that were quiet: each channel's range
-# grows by this share of the mean one.
-_SLACK = float(os.environ.get("SL", 0.1))
-_WW = float(os.environ.get("WW", 1))
+_P, _ROUNDS, _LARGEST_FACTOR = 8, 40, 16
+# Other samples will reach further, most of all in channels that were quiet. At the most, each
+# channel's range grows by this many times the mean one.
+_SLACK = 2
 # A multiplication of its own is worth it where the widest channel is this far above the others.
 _UNEVEN = 3
 # Of a large layer with a scale for each output, this many outputs stand for all.
@@ -37,7 +35,9 @@ class _Activation:
     def __init__(self, x: Value, ids: Array, evidence: Evidence, levels: int) -> None:
         self.ids, self.felt = ids, evidence.felt[x] / (12 * levels**2)
         low, high = evidence.useful_range(x)
-        self.sides = [side + _SLACK * side.mean() for side in (-low, high) if side.any()]
+        self.sides = [
+            side + _SLACK * evidence.doubt(x) * side.mean() for side in (-low, high) if side.any()
+        ]
 
     def add_slopes(self, factors: Array, gains: Array, losses: Array) -> None:
         own, span, shares = factors[self.ids], 0, np.zeros(len(self.ids))
@@ -52,7 +52,9 @@ class _Activation:
 
 
 class _Weights:
-    def __init__(self, layer: Node, channels: Channels, evidence: Evidence, per_channel: bool) -> None:
+    def __init__(
+        self, layer: Node, channels: Channels, evidence: Evidence, per_channel: bool
+    ) -> None:
         x, y, w = layer.inputs[0], layer.output, layers.blocks(layer)
         groups, outputs, taps, _ = w.shape
         every = -(-outputs // _MOST_OUTPUTS) if per_channel else 1
@@ -63,7 +65,7 @@ class _Weights:
         self.powers, self.per_channel = (peaks / top + 1e-6) ** _P, per_channel
         felt = evidence.felt[y].reshape(groups, -1, 1)
         kept = felt[:, ::every] * felt.sum() / felt[:, ::every].sum()
-        self.felt = kept * _WW * taps * top**2 / (12 * 127**2)
+        self.felt = kept * taps * top**2 / (12 * 127**2)
         # Bias correction takes away what the means would add.
         power, mean = evidence.seen[x].power, evidence.seen[x].mean
         variance = power - 0.99 * mean**2
@@ -87,17 +89,21 @@ class _Weights:
 
 
 def equalize(
-    channels: Channels, form: Form, integer: list[Node], rounded: Iterable[Value], evidence: Evidence
+    channels: Channels,
+    form: Form,
+    integer: list[Node],
+    rounded: Iterable[Value],
+    evidence: Evidence,
 ) -> dict[Value, Array]:
     """The factors of the tensors that have any. `rounded` are those with a range of their own."""
     ids, levels = channels.ids, 2**form.dtype.bits
     terms: list[_Activation | _Weights]
     terms = [_Activation(x, ids[x], evidence, levels) for x in rounded if x in ids]
     for node in integer:
-        if isinstance(node.op, ops.Linear) and layers.reads_channels(node):
-            # With a scale for each channel, depthwise weights take any factors at no cost.
-            if not (form.per_channel and isinstance(node.op, ops.DepthwiseConv2D)):
-                terms.append(_Weights(node, channels, evidence, form.per_channel))
+        # With a scale for each channel, depthwise weights take any factors at no cost.
+        is_free = form.per_channel and isinstance(node.op, ops.DepthwiseConv2D)
+        if isinstance(node.op, ops.Linear) and layers.reads_channels(node) and not is_free:
+            terms.append(_Weights(node, channels, evidence, form.per_channel))
     lowest, highest = _bounds(channels, evidence)
     factors = np.ones(len(lowest))
     for _ in range(_ROUNDS):
@@ -123,7 +129,10 @@ def _bounds(channels: Channels, evidence: Evidence) -> tuple[Array, Array]:
     for x, ids in channels.ids.items():
         if isinstance(x.op, ops.ReLU6) or getattr(x.op, "activation", None) is Activation.RELU6:
             # The top stays at 6, so only channels that stay clear of it can be scaled.
-            reach = seen[x].high + _SLACK * seen[x].high.mean() + 1e-6 if x in seen else np.full(len(ids), 6)
+            reach = np.full(len(ids), 6.0)
+            if x in seen:
+                high = evidence.useful_range(x)[1]
+                reach = high + _SLACK * evidence.doubt(x) * high.mean() + 1e-6
             fixed[ids[reach >= 6]] = True
             np.minimum.at(highest, ids, 6 / reach)
     return np.where(fixed, 1, 1 / _LARGEST_FACTOR), np.where(fixed, 1, highest)

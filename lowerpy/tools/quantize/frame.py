@@ -3,18 +3,17 @@
 from collections.abc import Callable
 
 from lowerpy.errors import Unsupported
-from lowerpy.ir import Model
+from lowerpy.ir import Model, Node
 from lowerpy.passes.manager import PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.tools.data import Samples
-from lowerpy.tools.quantize import calibration, prepare
+from lowerpy.tools.quantize import calibration, prepare, static
 from lowerpy.tools.quantize.damage import damage_by_comparing
-from lowerpy.tools.quantize.marking import mark
 from lowerpy.tools.quantize.dataset import split
+from lowerpy.tools.quantize.marking import mark
 from lowerpy.tools.quantize.report import Report
 from lowerpy.tools.quantize.request import STATIC_MODES, Request
 from lowerpy.tools.quantize.scoring import score, worst
-from lowerpy.tools.quantize.static import Static
 
 
 def quantize(
@@ -41,30 +40,30 @@ def quantize(
         samples = Samples(request.data, reference, bgr=request.bgr, **scaling)
         data = split(samples, request.progress)
 
-    static = Static(plan, request, data, keep_float) if mode in STATIC_MODES else None
-    if static:
-        model.graphs = mark(static.scheme).graphs
+    scheme, reasons, damage = None, dict[Node, str](), dict[str, float]()
+    if mode in STATIC_MODES:
+        scheme, reasons, damage = static.choose(plan, request, data, keep_float)
+        model.graphs = mark(scheme).graphs
     else:
         from lowerpy.tools.quantize.weights import quantize_weights
 
-        quantize_weights(model, context, mode, data and data.calibration, keep_float)
+        quantize_weights(model, context, mode, data.calibration if data else None, keep_float)
     records += plan.run("quantize", verify_each=verify_each, after=after)
 
-    report = Report(mode, 0, 0, {}, static.in_float(model) if static else [], static.damage if static else {})
+    report = Report(mode, 0, 0, {}, static.left_in_float(model, reasons) if scheme else [], damage)
     if data:
         report = report._replace(
             calibrated_on=len(data.calibration),
             held_back=len(data.held_back.members - data.calibration.members),
             scores=score(reference, model, data.held_back.shown("scoring")),
         )
-    if request.least_sqnr is not None and worst(report.scores) < request.least_sqnr:
-        if data and not static:
-            damage = damage_by_comparing(reference, model, list(data.held_back.thinned(4)))
-            report = report._replace(damage=damage)
+    if data and request.least_sqnr is not None and worst(report.scores) < request.least_sqnr:
+        damage = damage or damage_by_comparing(reference, model, list(data.held_back.thinned(4)))
+        advice = "" if mode == "mixed" else "; try --quantize mixed, or --keep-float for them"
         raise Unsupported(
             f"{mode} reaches {report.sqnr:.1f} dB, short of the {request.least_sqnr:g} dB asked "
-            f"for{report.blame()}; try --quantize mixed, or --keep-float for those layers"
+            f"for{report._replace(damage=damage).blame()}{advice}"
         )
-    if static and request.save_ranges:
-        calibration.save(static.scheme.calibration, static.scheme.model, request.save_ranges)
+    if scheme and request.save_ranges:
+        calibration.save(scheme.calibration, scheme.model, request.save_ranges)
     return records, report

@@ -26,7 +26,9 @@ Visit = Callable[[Graph, Arrays, Arrays], None]
 _MOST_ROUNDS = 4
 
 
-def trace(model: Model, samples: Iterable[Sample], seen: dict[Value, Statistics], visit: Visit) -> None:
+def trace(
+    model: Model, samples: Iterable[Sample], seen: dict[Value, Statistics], visit: Visit
+) -> None:
     """Gradients are scaled so that noise counts as a share of each output's mean power.
 
     A subgraph's results count as outputs of their own.
@@ -63,12 +65,16 @@ class _Tracer(Interpreter):
 
     def backward(self, graph: Graph, arrays: Arrays, gradients: Arrays) -> Arrays:
         for node in reversed(graph.nodes):
-            wanted = [at for at, x in enumerate(node.inputs) if x in arrays and x.dtype is DType.FLOAT32]
+            wanted = [
+                at for at, x in enumerate(node.inputs) if x in arrays and x.dtype is DType.FLOAT32
+            ]
             if not wanted or not any(y in gradients for y in node.outputs):
                 continue
             operands = [x and (x.data if x.is_constant else arrays.get(x)) for x in node.inputs]
             results = [arrays[y] for y in node.outputs]
-            given = [gradients[y] if y in gradients else np.zeros_like(arrays[y]) for y in node.outputs]
+            given = [
+                gradients[y] if y in gradients else np.zeros_like(arrays[y]) for y in node.outputs
+            ]
             if not all(np.size(array) for array in (*results, *map(operands.__getitem__, wanted))):
                 continue
             for at, gradient in zip(wanted, self.through(node, operands, results, given, wanted)):
@@ -78,7 +84,12 @@ class _Tracer(Interpreter):
         return gradients
 
     def through(
-        self, node: Node, operands: list[Any], results: list[Array], given: list[Array], wanted: list[int]
+        self,
+        node: Node,
+        operands: list[Any],
+        results: list[Array],
+        given: list[Array],
+        wanted: list[int],
     ) -> Iterable[Array]:
         """The gradients of the wanted operands, from those `given` for the results."""
         op, g, y = node.op, given[0], results[0]
@@ -97,7 +108,11 @@ class _Tracer(Interpreter):
                 gradients = self.backward(inner, arrays, dict(zip(inner.outputs, given)))
                 return [gradients.get(x, np.zeros_like(arrays[x])) for x in inner.inputs]
         # An op that is not known here is taken to keep the ratio of signal to noise.
-        felt = sum(_power(a) * _power(b) / b.size for a, b in zip(given, results) if b.size and b.dtype.kind == "f")
+        felt = sum(
+            _power(a) * _power(b) / b.size
+            for a, b in zip(given, results)
+            if b.size and b.dtype.kind == "f"
+        )
         return [
             self.random.standard_normal(x.shape, np.float32) * math.sqrt(felt / (_power(x) or 1))
             for x in map(operands.__getitem__, wanted)
@@ -134,7 +149,9 @@ def _expansion(node: Node, operands: list[Any], wanted: list[int]) -> Graph | No
     return Graph(filter(None, map(inputs.__getitem__, wanted)), outputs) if outputs else None
 
 
-def _through_move(node: Node, operands: list[Any], given: list[Array], wanted: list[int]) -> Iterator[Array]:
+def _through_move(
+    node: Node, operands: list[Any], given: list[Array], wanted: list[int]
+) -> Iterator[Array]:
     """Numbering the elements, and moving the numbers, tells where each one goes."""
     if isinstance(node.op, ops.Reshaping):
         yield given[0].reshape(operands[0].shape)
@@ -203,7 +220,9 @@ def _through_windows(op: Any, operands: list[Any], y: Array, g: Array) -> Array:
         if is_transposed:
             found += canvas[part] @ w[:, *tap]
         elif is_pool:
-            found[part] += g * (canvas[part] == y if isinstance(op, ops.MaxPool2D) else 1 / math.prod(window))
+            found[part] += g * (
+                canvas[part] == y if isinstance(op, ops.MaxPool2D) else 1 / math.prod(window)
+            )
         elif w.shape[-1] == 1 and len(w) == x.shape[-1]:
             found[part] += g * w[:, *tap, 0]
         else:

@@ -10,7 +10,7 @@ from lowerpy.ir.quantization import for_range
 from lowerpy.tools.quantize.observe import Patches, width
 
 # Covariances from few samples show false likenesses, so each variance is raised by this share.
-_DAMPING = float(__import__("os").environ.get("DA", 0.02))
+_DAMPING = 0.02
 
 
 def _outputs_first(op: Any, w: Array) -> Array:
@@ -100,7 +100,12 @@ def rounded(w: Array, dtype: DType, least_scale: Array | float = 0) -> tuple[Arr
 
 
 def rounded_layer(
-    layer: Node[Any], w: Array, dtype: DType, least_scale: Array | float, means: Array | None, covariance: Array | None
+    layer: Node[Any],
+    w: Array,
+    dtype: DType,
+    least_scale: Array | float,
+    means: Array | None,
+    covariance: Array | None,
 ) -> tuple[Value, Array]:
     """The constant for blocks of weights, and what to add to the bias."""
     by_group = (*w.shape[:2], -1)
@@ -110,7 +115,11 @@ def rounded_layer(
         zero = int(quant.zero_point[0])
         bounds = (-zero, 255 - zero) if dtype is DType.UINT8 else (-127, 127)
         steps = (rows / quant.scale[:, None]).reshape(by_group)
-        integers = (_compensated(steps, covariance, *bounds) + zero).astype(dtype.numpy).reshape(rows.shape)
+        integers = (
+            (_compensated(steps, covariance, *bounds) + zero)
+            .astype(dtype.numpy)
+            .reshape(rows.shape)
+        )
     correction = np.zeros(len(rows))
     if means is not None:
         error = quant.dequantize(integers)

@@ -65,9 +65,16 @@ class Scheme(NamedTuple):
 
     @staticmethod
     def of(
-        model: Model, form: Form, channels: Channels, calibration: Calibration, patches: dict[Node, Patches], precisions: dict[Node, Precision]
+        model: Model,
+        form: Form,
+        channels: Channels,
+        calibration: Calibration,
+        patches: dict[Node, Patches],
+        precisions: dict[Node, Precision],
     ) -> "Scheme":
-        quants = {x: for_range(low, high, form.dtype) for x, (low, high) in calibration.ranges.items()}
+        quants = {
+            x: for_range(low, high, form.dtype) for x, (low, high) in calibration.ranges.items()
+        }
         for node, precision in precisions.items():
             if precision is Precision.INTEGER and result_scale(node.op) is ResultScale.FIXED:
                 quants[node.output] = fixed_result(node.op, form.dtype)
@@ -232,7 +239,9 @@ class Marker:
             if precision is Precision.INTEGER:
                 least = least_weight_scale(self.form.dtype, self.quants[x], self.quants[y], shifts)
             moments = layers.moments(layer, before, self.means.get(x), self.patches.get(layer))
-            new, correction = layers.rounded_layer(layer, blocks, self.form.weight_type, least, *moments)
+            new, correction = layers.rounded_layer(
+                layer, blocks, self.form.weight_type, least, *moments
+            )
             shifts += correction
         self.layers[layer] = new, constant(shifts, DType.FLOAT32, name=bias.name if bias else "")
         return self.layers[layer]

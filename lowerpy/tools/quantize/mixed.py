@@ -12,7 +12,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from lowerpy.ir import DType, Node, Value, ops
+from lowerpy.ir import Node, Value, ops
 from lowerpy.passes.findings import Findings
 from lowerpy.passes.manager import run_passes
 from lowerpy.passes.plan import Plan
@@ -48,8 +48,13 @@ class _Chooser:
             readers = graph.consumers()
             for x in filter(scheme.quants.__contains__, graph.values()):
                 self.ends[x] = [x.node, *readers.get(x, ()), *[None] * (x in graph.outputs)]
-        parts = {node: {p: self._cost(node, p) for p in self._options(node)} for node in scheme.precisions}
-        self.time, size = (sum(own[Precision.FLOAT][at] for own in parts.values()) or 1 for at in (0, 1))
+        parts = {
+            node: {p: self._cost(node, p) for p in self._options(node)}
+            for node in scheme.precisions
+        }
+        self.time, size = (
+            sum(own[Precision.FLOAT][at] for own in parts.values()) or 1 for at in (0, 1)
+        )
         self.costs = {
             node: {p: time / self.time + count / size for p, (time, count) in own.items()}
             for node, own in parts.items()
@@ -71,14 +76,25 @@ class _Chooser:
         in_integers = precision in (Precision.INTEGER, Precision.HYBRID)
         width = 4 if precision is Precision.FLOAT else 1
         if not isinstance(op, ops.Linear):
-            each = 0 if isinstance(op, ops.Reshaping) else (_GATE if isinstance(op, GATED) else _ELEMENT)[in_integers]
-            return elements * each, 0 if node in self.candidates else node.inputs[0].data.size * width
+            each = (
+                0
+                if isinstance(op, ops.Reshaping)
+                else (_GATE if isinstance(op, GATED) else _ELEMENT)[in_integers]
+            )
+            return elements * each, 0 if node in self.candidates else node.inputs[
+                0
+            ].data.size * width
         w = node.inputs[1].data
         products = elements * w.size / w.shape[op.output_axis]
         if isinstance(op, ops.TransposedConvolution):
             products /= math.prod(op.stride)
-        time = products * (_DEPTHWISE if isinstance(op, ops.DepthwiseConv2D) else _PRODUCT)[in_integers]
-        time += elements * _ELEMENT[precision is Precision.INTEGER] + w.size * _WEIGHT_BYTE * (1 if in_integers else 4)
+        time = (
+            products
+            * (_DEPTHWISE if isinstance(op, ops.DepthwiseConv2D) else _PRODUCT)[in_integers]
+        )
+        time += elements * _ELEMENT[precision is Precision.INTEGER] + w.size * _WEIGHT_BYTE * (
+            1 if in_integers else 4
+        )
         if precision is Precision.HYBRID:
             time += 2 * _CONVERSION * self.elements.get(node.inputs[0], 0)
         return time, w.size * width
@@ -101,7 +117,7 @@ class _Chooser:
             join("integer", node, totals[chosen[node]])
             join(node, "float", in_integers)
         for x, ends in self.ends.items():
-            maker, *readers = sides = [n if n in self.candidates else "float" for n in ends]
+            maker, *readers = [n if n in self.candidates else "float" for n in ends]
             conversion = _CONVERSION * self.elements.get(x, 0) / self.time
             join((x, "rounded"), "float", conversion)
             join("integer", (x, "widened"), conversion)
@@ -146,7 +162,12 @@ class _Chooser:
 
 
 def mix(
-    scheme: Scheme, damage: Damage, seen: dict[Value, Statistics], plan: Plan, data: Dataset, request: Request
+    scheme: Scheme,
+    damage: Damage,
+    seen: dict[Value, Statistics],
+    plan: Plan,
+    data: Dataset,
+    request: Request,
 ) -> Scheme:
     goal, chooser = float(request.least_sqnr or 0), _Chooser(scheme, damage, seen)
     samples = data.calibration.thinned(_TRIAL_SAMPLES)

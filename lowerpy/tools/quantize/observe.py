@@ -77,11 +77,15 @@ class Patches:
         is_dense = isinstance(op, ops.FullyConnected)
         windows = x.reshape(-1, w.shape[1]) if is_dense else op.windows(x, op.window(w.shape))
         steps = windows.shape[: windows.ndim // 2]
-        picked = random.choice(math.prod(steps), min(math.prod(steps), _PATCHES_KEPT), replace=False)
+        picked = random.choice(
+            math.prod(steps), min(math.prod(steps), _PATCHES_KEPT), replace=False
+        )
         depth = w.shape[1] if is_dense else op.as_grouped(w).shape[-1]
         rows = windows[np.unravel_index(picked, steps)]
         rows = rows.reshape(len(picked), -1, windows.shape[-1] // depth, depth)
-        rows = np.ascontiguousarray(rows.transpose(2, 0, 1, 3)).reshape(rows.shape[2], len(picked), -1)
+        rows = np.ascontiguousarray(rows.transpose(2, 0, 1, 3)).reshape(
+            rows.shape[2], len(picked), -1
+        )
         self.count += len(picked)
         self.sum, self.products = self.sum + rows.sum(1), self.products + rows.mT @ rows
 
@@ -99,7 +103,11 @@ class Observations(NamedTuple):
 
 def _is_narrow(node: Node) -> bool:
     op = node.op
-    if not isinstance(op, ops.Linear) or isinstance(op, ops.TransposedConvolution) or node.is_quantized:
+    if (
+        not isinstance(op, ops.Linear)
+        or isinstance(op, ops.TransposedConvolution)
+        or node.is_quantized
+    ):
         return False
     w = node.inputs[1]
     return w.is_constant and 0 < w.data.size <= _MOST_TERMS * w.data.shape[op.output_axis]

@@ -1,6 +1,6 @@
 """Decide which nodes compute in integers, and say why the others do not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 from lowerpy.ir import DType, Graph, Model, Node, Value, build, ops
@@ -13,11 +13,6 @@ _NORMALIZING = (ops.EltwiseRsqrt, ops.EltwiseSqrt, ops.Standardize, ops.RMSNorm,
 _IN_A_NORM = (ops.Arithmetic, ops.TensorReduce, ops.EltwiseSquare, ops.EltwiseSquaredDifference)
 # The scales of a smaller table would take much of what its bytes save.
 _LEAST_TABLE = 4096
-
-KEPT = "kept by --keep-float"
-
-# Why a node must stay in float, given the nodes before it that do not; or nothing.
-Objection = Callable[[Node, set[Node]], str | None]
 
 
 class Placement(NamedTuple):
@@ -44,40 +39,53 @@ def needing_ranges(node: Node, integer: set[Node]) -> Iterator[Value]:
         yield from node.outputs
 
 
-def place(model: Model, form: Form, objection: Objection) -> Placement:
-    placement = Placement(set(), set(), {})
+def place(
+    model: Model,
+    form: Form,
+    keep_float: Callable[[Node], bool],
+    doubts: Mapping[Value, str],
+    ranged: Container[Value],
+) -> Placement:
+    """`doubts` say, by a node's first result, why the data speaks against integers there."""
+    integer, tables, reasons = placement = Placement(set(), set(), {})
     for graph in model.all_graphs():
-        _place_graph(graph, form, objection, placement)
+        before_layer = _rule_out(graph, form, reasons)
+        for node in graph.nodes:
+            reads_integers = node not in reasons and all(
+                x.node in integer if x.node else x in before_layer for x in activations(node)
+            )
+            if keep_float(node):
+                reasons[node] = "kept by --keep-float"
+            elif _is_lookup(node):
+                tables.add(node)
+                reasons[node] = "its table has 8 bits, with a scale for each row"
+            elif node in reasons:
+                continue
+            elif node.outputs[0] in doubts:
+                reasons[node] = doubts[node.outputs[0]]
+            elif not (reads_integers or form.throughout or isinstance(node.op, ops.Linear)):
+                reasons[node] = "it reads a float tensor, and rounding that would gain no time"
+            elif not all(x in ranged for x in needing_ranges(node, integer)):
+                reasons[node] = "it has no range, since no sample reached it"
+            else:
+                integer.add(node)
     return placement
 
 
-def _place_graph(graph: Graph, form: Form, objection: Objection, placement: Placement) -> None:
-    integer, tables, reasons = placement
+def _rule_out(graph: Graph, form: Form, reasons: dict[Node, str]) -> set[Value]:
+    """Add the reasons that need no data. Returns the tensors that can reach a layer in integers."""
     in_norm: set[Value] = set()
     before_layer: set[Value] = set()
     for node in reversed(graph.nodes):
         is_part = isinstance(node.op, _IN_A_NORM) or node.op.only_moves
         if isinstance(node.op, _NORMALIZING) or (is_part and not in_norm.isdisjoint(node.outputs)):
             in_norm.update(node.operands)
-            reasons[node] = "part of a normalization, which needs more than one scale"
+            reasons[node] = "it is or feeds a normalization, which needs more than one scale"
         elif reason := _lack(node, form):
             reasons[node] = reason
         elif isinstance(node.op, ops.Linear) or not before_layer.isdisjoint(node.outputs):
             before_layer.update(node.operands)
-
-    def reads_integers(node: Node) -> bool:
-        return all(x.node in integer if x.node else x in before_layer for x in activations(node))
-
-    for node in graph.nodes:
-        if _is_lookup(node) and objection(node, integer) != KEPT:
-            tables.add(node)
-            reasons[node] = "its table has 8 bits, with a scale for each row"
-        elif reason := objection(node, integer) or reasons.get(node):
-            reasons[node] = reason
-        elif isinstance(node.op, ops.Linear) or form.throughout or reads_integers(node):
-            integer.add(node)
-        else:
-            reasons[node] = "it reads a float tensor, and rounding that would gain no time"
+    return before_layer
 
 
 def _is_lookup(node: Node) -> bool:

@@ -1,12 +1,11 @@
 """Choose each tensor's range, so that rounding and clipping together do the least damage."""
 
-import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowerpy.ir import Array, DType, Node, Value, ops
+from lowerpy.ir import Activated, Array, DType, Node, Op, Value, ops
 from lowerpy.ir.quantization import ResultScale, result_scale
 from lowerpy.passes.operands import data_operands
 from lowerpy.tools.quantize.observe import Statistics
@@ -22,10 +21,11 @@ _HEEDED: dict[Any, tuple[float, float]] = {
     ops.Sigmoid: (-16, 8),
     ops.Tanh: (-4, 4),
 }
-# Clipping errs to one side over whole regions, and so adds up more than rounding does.
-_CLIPPING_WEIGHT = float(os.environ.get("CW", 4))
-# How much further than the samples other data is taken to reach.
-_HEADROOM = {8: float(os.environ.get("HR", 1.1)), 16: 2}
+# Rounding errs the same way all over a flat region, and so adds up more than clipping does.
+_CLIPPING_WEIGHT = 0.7
+# 16 bits leave room for data that reaches this much further than the samples.
+_INT16_HEADROOM = 2
+# The ends that are tried, as shares of the furthest.
 _SHARES = 0.94 ** np.arange(36)
 
 
@@ -53,12 +53,32 @@ class Evidence(NamedTuple):
 
     def useful_range(self, x: Value) -> tuple[Array, Array]:
         """Each channel's range, with zero and without what the next activation ignores."""
-        (least, most), own = self.heeded(x), self.seen[x]
-        return np.clip(own.low, least, 0).astype(np.float64), np.clip(own.high, 0, most).astype(np.float64)
+        (least, most), (lows, highs) = self.heeded(x), self.extremes(x)
+        return np.clip(lows.min(0), least, 0), np.clip(highs.max(0), 0, most)
+
+    def doubt(self, x: Value) -> float:
+        """How little the samples tell of a channel's extremes: 1 if each gives it one value."""
+        own = self.seen[x]
+        return float((own.runs / own.rows) ** (1 / 3))
+
+    def extremes(self, x: Value) -> Array:
+        """Each channel's least values in several runs, then its greatest, as other data may have
+        them: spread further, by as much as they vary. An input's tend to be real limits.
+        """
+        own = self.seen[x]
+        runs = np.stack([*(ends for _, _, ends in own.drawn), np.stack([own.low, own.high])], 1)
+        usual = runs.mean(1, np.float64, keepdims=True)
+        spread = usual + (runs - usual) * (1 + self.doubt(x) if x.node else 1)
+        bounds = _bounds(x.op)
+        return np.asarray(np.clip(spread, *bounds) if bounds else spread)
 
 
 def choose_ranges(
-    integer: list[Node], wanted: list[Value], evidence: Evidence, factors: dict[Value, Array], dtype: DType
+    integer: list[Node],
+    wanted: list[Value],
+    evidence: Evidence,
+    factors: dict[Value, Array],
+    dtype: DType,
 ) -> dict[Value, Array]:
     """Tensors that are only moved or joined share one range, so that no operator rescales them."""
     groups, copies = {x: [x] for x in wanted}, set()
@@ -67,7 +87,9 @@ def choose_ranges(
         if is_clamp or result_scale(node.op) is ResultScale.SAME:
             if activations(node) == data_operands(node):
                 copies.update(node.outputs)
-            first, *others = (groups.setdefault(x, [x]) for x in (*activations(node), *node.outputs))
+            first, *others = (
+                groups.setdefault(x, [x]) for x in (*activations(node), *node.outputs)
+            )
             for other in others:
                 if groups[other[0]] is not first:
                     first += other
@@ -80,7 +102,9 @@ def choose_ranges(
     return {x: found[x] for x in wanted}
 
 
-def _best_range(values: list[Value], evidence: Evidence, factors: dict[Value, Array], dtype: DType) -> Array:
+def _best_range(
+    values: list[Value], evidence: Evidence, factors: dict[Value, Array], dtype: DType
+) -> Array:
     sides = np.array([_reach(x, evidence, factors.get(x, 1), dtype) for x in values])
     low, high = sides[:, 0].min(), sides[:, 1].max()
     if dtype is DType.INT16:
@@ -96,21 +120,21 @@ def _best_range(values: list[Value], evidence: Evidence, factors: dict[Value, Ar
     return np.array([lows[row], highs[column]], np.float32)
 
 
-def _headroom(x: Value, bits: int) -> float:
-    """An input's extremes tend to be real limits, such as those of a pixel."""
-    return _HEADROOM[bits] if x.node or bits > 8 else 1
+def _bounds(op: Op | None) -> tuple[float, float] | None:
+    """Those that a clamp or a fused activation puts on the op's result."""
+    if isinstance(op, ops.Clamp):
+        return op.bounds
+    return op.activation.value if isinstance(op, Activated) and op.activation else None
 
 
 def _reach(x: Value, evidence: Evidence, factors: Array | int, dtype: DType) -> tuple[float, float]:
-    own, (least, most) = evidence.seen[x], evidence.heeded(x)
-    ends = np.clip(np.stack([own.low, own.high]) * _headroom(x, dtype.bits), least, most) * factors
+    ends = np.stack(evidence.useful_range(x)) * factors
+    ends *= _INT16_HEADROOM if dtype is DType.INT16 else 1
     # A clamp that the range does not pass can be left to saturation.
-    fused = getattr(x.op, "activation", None)
-    bounds = getattr(x.op, "bounds", None) or (fused and fused.value)
-    if (clamp := evidence.activation(x)) and isinstance(clamp.op, ops.Clamp):
-        bounds = clamp.op.bounds
+    reader = evidence.activation(x)
+    bounds = _bounds(reader and reader.op) or _bounds(x.op)
     ends = np.clip(ends, *bounds) if bounds else ends
-    return min(float(ends.min()), 0), max(float(ends.max()), 0)
+    return float(ends.min()), float(ends.max())
 
 
 def _clipping_noise(
@@ -120,7 +144,7 @@ def _clipping_noise(
     own, reader = evidence.seen[x], evidence.activation(x)
     function = reader.op.evaluate if reader else np.asarray
     parts = [(rows, count) for rows, count, _ in own.drawn]
-    parts += [(extremes * _headroom(x, 8), 1) for _, _, extremes in own.drawn]
+    parts += [(extremes.astype(np.float32), 1) for extremes in evidence.extremes(x)]
     points = np.concatenate([rows for rows, _ in parts])
     counts = np.concatenate([np.full(len(rows), count) for rows, count in parts])
     felt = evidence.felt[reader.output if reader else x] * own.runs / (own.rows * len(own.drawn))

@@ -7,14 +7,14 @@ from lowerpy.passes.findings import Findings
 from lowerpy.passes.operands import CONVERSIONS
 from lowerpy.passes.plan import Plan
 from lowerpy.tools.quantize import calibration
-from lowerpy.tools.quantize.calibrate import Doubts, calibrate
+from lowerpy.tools.quantize.calibrate import calibrate
 from lowerpy.tools.quantize.channels import Channels
 from lowerpy.tools.quantize.damage import measure_damage
 from lowerpy.tools.quantize.dataset import Dataset
 from lowerpy.tools.quantize.form import settle_form
 from lowerpy.tools.quantize.marking import Precision, Scheme
 from lowerpy.tools.quantize.observe import observe
-from lowerpy.tools.quantize.placement import KEPT, Objection, Placement, needing_ranges, place
+from lowerpy.tools.quantize.placement import place
 from lowerpy.tools.quantize.prepare import prepare
 from lowerpy.tools.quantize.request import Request
 
@@ -22,58 +22,48 @@ from lowerpy.tools.quantize.request import Request
 _TO_TELL, _TO_DECIDE = 4, 32
 
 
-class Static:
-    """`scheme` is the choice for the plan's model, and `damage` what each layer costs in it."""
+def choose(
+    plan: Plan, request: Request, data: Dataset | None, keep_float: Callable[[Node], bool]
+) -> tuple[Scheme, dict[Node, str], dict[str, float]]:
+    """The scheme for the plan's model, why nodes stay in float, and each layer's damage."""
+    model = plan.model.copy()
+    prepare(model, plan.context)
+    form = settle_form(model, plan.context, str(request.mode))
+    numbers = calibration.load(request.ranges, model) if request.ranges else None
+    seen, patches = observe(model, data.calibration.shown("calibrating") if data else ())
+    if numbers is None:
+        assert data
+        numbers = calibrate(model, form, seen, data.calibration, keep_float)
+    integer, tables, reasons = place(model, form, keep_float, numbers.in_float, numbers.ranges)
+    channels = Channels(model, form, integer)
+    numbers = numbers._replace(factors=channels.by_tensor(channels.by_number(numbers.factors)))
+    precisions = {node: Precision.INTEGER for node in model.all_nodes() if node in integer}
+    precisions |= {node: Precision.WEIGHTS for node in model.all_nodes() if node in tables}
+    scheme = Scheme.of(model, form, channels, numbers, patches, precisions)
+    if not data:
+        return scheme, reasons, {}
+    is_mixed = request.mode == "mixed"
+    traced = data.calibration.thinned(_TO_DECIDE if is_mixed else _TO_TELL)
+    damage = measure_damage(scheme, traced.shown("measuring damage"), seen, is_mixed)
+    if is_mixed:
+        from lowerpy.tools.quantize.mixed import mix
 
-    def __init__(
-        self, plan: Plan, request: Request, data: Dataset | None, keep_float: Callable[[Node], bool]
-    ) -> None:
-        model = plan.model.copy()
-        prepare(model, plan.context)
-        form = settle_form(model, plan.context, str(request.mode))
+        scheme = mix(scheme, damage, seen, plan, data, request)
+        for node, precision in scheme.precisions.items():
+            if precision is not precisions[node]:
+                reasons[node] = f"{precision.value}, to reach the SQNR asked for"
+    return scheme, reasons, damage.by_layer(scheme.precisions)
 
-        def placed(objection: Objection) -> Placement:
-            return place(model, form, lambda node, integer: KEPT if keep_float(node) else objection(node, integer))
 
-        numbers = calibration.load(request.ranges, model) if request.ranges else None
-        seen, patches = observe(model, data.calibration.shown("calibrating") if data else ())
-        self.reasons: dict[Node, str] = {}
-        if numbers is None:
-            assert data
-            doubts = Doubts(model, form, seen)
-            placement = placed(doubts.about)
-            numbers, self.reasons = calibrate(model, doubts, placement, data), placement.reasons
-            lack = lambda node, integer: None if node in placement.integer else "it has no range"
-        else:
-            ranges = numbers.ranges
-            lack = lambda node, integer: None if ranges.keys() >= set(needing_ranges(node, integer)) else "it has no range"
-        integer, tables, reasons = placed(lack)
-        self.reasons = reasons | self.reasons
-        channels = Channels(model, form, integer)
-        numbers = numbers._replace(factors=channels.by_tensor(channels.by_number(numbers.factors)))
-        precisions = {node: Precision.INTEGER for node in model.all_nodes() if node in integer}
-        precisions |= {node: Precision.WEIGHTS for node in model.all_nodes() if node in tables}
-        self.scheme = Scheme.of(model, form, channels, numbers, patches, precisions)
-        self.damage: dict[str, float] = {}
-        if data:
-            is_mixed = request.mode == "mixed"
-            traced = data.calibration.thinned(_TO_DECIDE if is_mixed else _TO_TELL)
-            damage = measure_damage(self.scheme, traced.shown("measuring damage"), seen, is_mixed)
-            if is_mixed:
-                from lowerpy.tools.quantize.mixed import mix
-
-                self.scheme = mix(self.scheme, damage, seen, plan, data, request)
-            self.damage = damage.by_layer(self.scheme.precisions)
-
-    def in_float(self, result: Model) -> list[str]:
-        """What computes in float once the integer operators are made, and why."""
-        reasons = {id(node.origin): reason for node, reason in self.reasons.items()}
-        for node, precision in self.scheme.precisions.items():
-            if precision is Precision.FLOAT or (precision is not Precision.INTEGER and node not in self.reasons):
-                reasons[id(node.origin)] = f"{precision.value}, to reach the SQNR asked for"
-        findings = Findings()
-        for node in result.all_nodes():
-            is_float = any(y.dtype is DType.FLOAT32 for y in node.outputs)
-            if is_float and not (node.op.only_moves or isinstance(node.op, (*CONVERSIONS, ops.Nested))):
-                findings.add(node, reasons.get(id(node.origin), "it scales channels, or no integer kernel takes its scales"))
-        return list(findings.lines())
+def left_in_float(result: Model, reasons: dict[Node, str]) -> list[str]:
+    """What computes in float once the integer operators are made, and why."""
+    by_origin = {id(node.origin): reason for node, reason in reasons.items() if node.origin}
+    by_name = {y.name: reason for node, reason in reasons.items() for y in node.outputs if y.name}
+    findings = Findings()
+    for node in result.all_nodes():
+        computes = not (node.op.only_moves or isinstance(node.op, (*CONVERSIONS, ops.Nested)))
+        if computes and any(y.dtype is DType.FLOAT32 for y in node.outputs):
+            reason = by_name.get(node.outputs[0].name) or by_origin.get(id(node.origin))
+            if reason or not (isinstance(node.op, ops.EltwiseMul) and node.inputs[1].is_constant):
+                findings.add(node, reason or "no integer kernel takes its scales")
+    return list(findings.lines())
