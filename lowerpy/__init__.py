@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     )
     from lowerpy.ir.networkx_view import to_networkx as to_networkx
     from lowerpy.passes.rules import rule as rule
+    from lowerpy.tools.combine import combine as combine
     from lowerpy.tools.compile import compile as compile
     from lowerpy.tools.convert import convert as convert, save as save
     from lowerpy.tools.diff import diff as diff
@@ -45,6 +46,7 @@ _HOMES = {
     "ir": "Activation DType Graph Model Node Quantization TensorType Value build constant edit ops",
     "ir.networkx_view": "to_networkx",
     "passes.rules": "rule",
+    "tools.combine": "combine",
     "tools.compile": "compile",
     "tools.convert": "convert save",
     "tools.diff": "diff",

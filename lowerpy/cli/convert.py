@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lowerpy.cli import options
+from lowerpy.cli import decoder_options, options
 from lowerpy.cli.data import data_options
 from lowerpy.cli.quantize import quantize_options, ranges_options
 from lowerpy.errors import printable
@@ -23,6 +23,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @click.argument("destination", type=options.PATH)
 @options.target
 @options.input_shapes
+@decoder_options.options
 @options.io_type
 @options.state
 @click.option(
@@ -81,6 +82,8 @@ def command(
     """Convert a model to .circle, .tflite or an .nnpkg folder."""
     from lowerpy.tools.convert import convert
 
+    if verify:
+        decoder_options.prepare_verification(source, settings)
     if dump_passes:
         from lowerpy.tools.dump import pass_dumper
 

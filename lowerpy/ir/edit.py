@@ -86,11 +86,13 @@ def add_input(model: Model, tensor: Tensor, *, signature: str | None = None) -> 
 def drop_input(
     model: Model, tensor: Tensor, data: ArrayLike | None = None, *, signature: str | None = None
 ) -> None:
-    """Remove an input that nothing reads, or fix it to `data`."""
+    """Remove an input that nothing reads, or fix it to `data`, which may be one number."""
     entry = entry_point(model, signature)
     graph, value = entry.graph, _find(entry, tensor)
     if value not in graph.inputs:
         raise InvalidInput(f"{value} is not an input")
+    if data is not None and np.ndim(data) == 0 and value.type.is_static:
+        data = np.full(value.static_shape, data)
     fixed = {} if data is None else {value: _constant_like(value, data)}
     _rewire(entry, fixed, [x for x in graph.inputs if x is not value], _outputs(graph))
 

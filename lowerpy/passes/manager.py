@@ -29,11 +29,17 @@ class Context:
         channels_last: bool | Sequence[str] = False,
         io_type: IoType = None,
         state: str | None = None,
+        kv_cache: int | None = None,
+        prefill: int | None = None,
+        has_data: bool = False,
     ) -> None:
         self.target, self.optimize = target, optimize
         self.format = format  # Of the destination: "tflite", "circle" or "nnpackage".
         self.input_shapes, self.channels_last = input_shapes or {}, channels_last
         self.io_type, self.state_mode = io_type, state
+        self.kv_cache, self.prefill = kv_cache, prefill
+        # Samples of the source's inputs are to be run between the stages.
+        self.has_data = has_data
         # The first value of each input that carries state, and that input's name by its output's.
         self.state: dict[str, Array] = {}
         self.state_pairs: dict[str, str] = {}

@@ -43,7 +43,7 @@ def _pinned(x: Value, labels: set[str]) -> TensorType:
 
 def pin_batch(model: Model, context: Context) -> Counter[str]:
     pinned: dict[str, None] = {}
-    for graph in model.graphs if context.target.fixed_shapes else ():
+    for graph in model.graphs if context.target.fixed_shapes and not context.kv_cache else ():
         labels = _batch_labels(graph.inputs)
         types = [_pinned(x, labels) for x in graph.inputs]
         if dynamic := [x for x, type in zip(graph.inputs, types) if not type.is_static]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from lowerpy.errors import InvalidInput
 from lowerpy.ir import Model
 from lowerpy.passes import (
+    decoder,
     fold,
     fuse,
     interface,
@@ -22,6 +23,7 @@ from lowerpy.passes.manager import Context, Pass, PassRecord, run_passes
 LOWER = (
     shapes.PASS,
     pinning.PASS,
+    decoder.FIX_CACHE,
     legacy.LOWER_COMPOSITES,
     legacy.LOWER_ELEMENTWISE,
     legacy.LOWER_REDUCE,
@@ -49,7 +51,7 @@ FIT = (fit.PASS, simplify.SHARE_WEIGHTS)
 
 def stages(tuning: Sequence[Pass], finishing: Sequence[Pass] = ()) -> dict[str, Sequence[Pass]]:
     """Every pass by stage, with a target's own `tuning` and `finishing`."""
-    tune = (*tuning, fold.REMOVE_DEAD_CODE)
+    tune = (decoder.JOIN_ENTRIES, *tuning, fold.REMOVE_DEAD_CODE)
     last = (*FIT, *finishing)
     return {"lower": LOWER, "optimize": OPTIMIZE, "quantize": QUANTIZE, "tune": tune, "fit": last}
 

@@ -1,12 +1,26 @@
 """Give the inputs other shapes, and infer the rest anew."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported
 from lowerpy.ir import DType, Graph, Model, Node, TensorType, Value, constant, dims, ops
-from lowerpy.ir.entries import ends_named
+from lowerpy.ir.entries import ends_named, entry_points
 from lowerpy.passes.manager import Context, Pass
+
+
+def spelled_out(
+    shapes: Mapping[str, Sequence[int]], names: Sequence[str]
+) -> Mapping[str, Sequence[int]]:
+    """`shapes` for each of the `names` that a key with * or ? matches. A plain key wins."""
+    matched: dict[str, Sequence[int]] = {}
+    plain = dict(shapes)
+    for key in [key for key in shapes if key not in names]:
+        pattern = re.escape(key).replace(r"\*", ".*").replace(r"\?", ".")
+        if found := [name for name in names if re.fullmatch(pattern, name)]:
+            matched |= dict.fromkeys(found, plain.pop(key))
+    return {name: shape for name, shape in matched.items() if name not in plain} | plain
 
 
 def pinned_types(inputs: Sequence[Value], shapes: Mapping[str, Sequence[int]]) -> list[TensorType]:
@@ -15,6 +29,7 @@ def pinned_types(inputs: Sequence[Value], shapes: Mapping[str, Sequence[int]]) -
     A size of -1 stays as it is.
     """
     names = [x.name for x in inputs]
+    shapes = spelled_out(shapes, names)
     if unknown := [name for name in shapes if name not in names]:
         raise _no_such_input(unknown[0], inputs)
     return [_pinned(x, shapes[x.name]) if x.name in shapes else x.type for x in inputs]
@@ -34,7 +49,8 @@ def _pinned(x: Value, shape: Sequence[int]) -> TensorType:
 
 def infer_shapes(model: Model, context: Context) -> Counter[str]:
     types = {graph: [x.type for x in graph.inputs] for graph in model.graphs}
-    for name, shape in context.input_shapes.items():
+    names = [name for entry in entry_points(model) for name in entry.names()]
+    for name, shape in spelled_out(context.input_shapes, names).items():
         if not (found := ends_named(model, name)):
             raise _no_such_input(name, [x for graph in model.graphs for x in graph.inputs])
         for graph, at in found:

@@ -23,9 +23,11 @@ from lowerpy.passes import targets
 from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.target import Target
-from lowerpy.tools import state_file
+from lowerpy.tools import pins, state_file
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from lowerpy.tools.data import Channels, Data
     from lowerpy.tools.quantize import Report
 
@@ -100,6 +102,10 @@ def convert(
     target: str | Target | None = None,
     optimize: bool = True,
     input_shapes: Shapes | None = None,
+    dims: Mapping[str, int] | None = None,
+    fixed_inputs: "Mapping[str, ArrayLike] | None" = None,
+    kv_cache: int | None = None,
+    prefill: int | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     channels_last: bool | Sequence[str] = False,
@@ -126,7 +132,12 @@ def convert(
     target: "onert" (the default for .circle and .nnpkg), "litert" (for .tflite), another of those
         that `lowerpy ops` lists, or a `Target` of your own.
     optimize: False does only what correctness needs.
-    input_shapes: shapes by input name, to pin dynamic dimensions or resize the model.
+    input_shapes: shapes by input name, to pin dynamic dimensions or resize the model. A name
+        may have the wildcards * and ?.
+    dims: sizes by the names that the source gives its dynamic dimensions.
+    fixed_inputs: values by input name. Those inputs become constants.
+    kv_cache: give a decoder a cache of this many positions, and `prefill` and `decode` to call.
+    prefill: the number of tokens that `prefill` takes; 64 by default.
     inputs, outputs: convert only the part between these tensors.
     channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
     io_type: "float32", "int32", "int8", "uint8" or "int16" for the inputs and outputs that it
@@ -154,6 +165,10 @@ def convert(
         mark_input(source)
         refuse_input(destination)
     chosen = targets.get(target or targets.DEFAULTS[format])
+    if dims:
+        input_shapes = pins.shapes_for(as_model(source, lenient=True), dims, input_shapes)
+    if kv_cache and quantize in ("int8", "mixed", "int16"):
+        raise Unsupported(f"--kv-cache goes with --quantize w8, w4 or float16, not {quantize}")
     context = Context(
         chosen,
         format=format,
@@ -162,12 +177,16 @@ def convert(
         channels_last=channels_last,
         io_type=io_type,
         state=state,
+        kv_cache=kv_cache,
+        prefill=prefill,
+        has_data=data is not None,
     )
     with young_collections_only():
         if inputs or outputs:
             model = _part(source, inputs, outputs, input_shapes)
         else:
             model = as_model(source, input_shapes)
+        pins.fix_inputs(model, fixed_inputs or {}, context)
         edit.require_imported(model)
         plan = Plan(model, context, passes, skip_passes)
         records: list[PassRecord] = []
