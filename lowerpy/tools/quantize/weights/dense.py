@@ -8,7 +8,12 @@ from lowerpy.ir import Array, Node, Value, build, constant, ops
 from lowerpy.passes.quantization import narrow
 from lowerpy.tools.quantize.weights.families import Family, identity, weights_of
 from lowerpy.tools.quantize.weights.rounding import Rounder
-from lowerpy.tools.quantize.weights.smoothing import Smoothing, best_smoothing, typical
+from lowerpy.tools.quantize.weights.smoothing import (
+    Smoothing,
+    best_smoothing,
+    guessed_smoothing,
+    typical,
+)
 from lowerpy.tools.quantize.weights.statistics import Moments
 
 # Rows of the weights that smoothings are tried on.
@@ -60,6 +65,9 @@ class QuantizedFamily:
             self.centre = seen.mean if is_free else self.shift
             moments = _damped_moments(family, form, seen, self.centre, self.scales)
             rounder = Rounder(form, moments.diagonal(), moments)
+        elif family.dense:
+            self.shift, self.scales = guessed_smoothing(family.dense[0].inputs[0], self.width)[:2]
+            self.centre = self.shift
         if form.block:
             ends = [end for w in matrices.values() for end in (w.data.min(0), w.data.max(0))]
             self.scales /= narrow.in_half_range(self.scales * ends / form.dtype.bounds[1])

@@ -109,7 +109,9 @@ def _store_in_integers(
     forms: dict[Family, narrow.Form] = {}
     for family in found:
         is_minor_table = not family.dense and family.size < _MINOR_SHARE * total
-        if form := _form(family, target, 8 if is_minor_table else bits):
+        # A language model's output layer meets large outliers, which only samples can tell.
+        is_blind = samples is None and family.has_table and bool(family.dense)
+        if form := _form(family, target, 8 if is_minor_table or is_blind else bits):
             forms[family] = form
     in_families = {node for family in forms for node in family.nodes}
     others = [node for node in layers if node not in in_families]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.ir import Array
+from lowerpy.ir import Array, Op, Value, ops
 from lowerpy.ir.kernels import hybrid
 from lowerpy.passes.quantization.narrow import Form
 
@@ -18,6 +18,8 @@ _FLOOR = 0.2
 _WORTHWHILE = 0.9
 # Error-compensating rounding leaves about this share of the weights' noise.
 _UNCOMPENSATED = 0.5
+# A gain of this many typical ones makes an outlier. A small gain tells nothing: it often tames one.
+_OUTLYING_GAIN = 2
 
 
 class Smoothing(NamedTuple):
@@ -79,3 +81,23 @@ def best_smoothing(
                 yield Smoothing(shift, scales, *(float(np.mean(n / signal)) for n in noises))
 
     return min(candidates(), key=lambda smoothing: smoothing.cost)
+
+
+def _peeled(x: Value, op: Op, width: int) -> tuple[Value, Array | None]:
+    """What `x` was before `op` with a constant for each column, and that constant."""
+    if x.node and x.op == op:
+        for rest, vector in (x.node.inputs, x.node.inputs[::-1]):
+            if vector.is_constant and vector.shape[-1:] == (vector.size,) == (width,):
+                return rest, vector.data.ravel() if np.isfinite(vector.data).all() else None
+    return x, None
+
+
+def guessed_smoothing(x: Value, width: int) -> Smoothing:
+    """Without samples, a normalization's offsets and gains tell the mean and the spread of `x`."""
+    x, offsets = _peeled(x, ops.EltwiseAdd(), width)
+    _, gains = _peeled(x, ops.EltwiseMul(), width)
+    zeros = np.zeros(width, np.float32)
+    if gains is None:
+        return Smoothing(zeros, zeros + 1)
+    scales = np.maximum(_spread(np.square(gains)) / _OUTLYING_GAIN, 1) ** 0.75
+    return Smoothing(zeros if offsets is None else offsets, scales)
