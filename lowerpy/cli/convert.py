@@ -24,6 +24,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @options.target
 @options.input_shapes
 @decoder_options.options
+@options.batch
 @options.io_type
 @options.state
 @click.option(

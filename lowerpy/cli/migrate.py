@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @click.argument("destination", metavar="DESTINATION_DIR", type=options.PATH)
 @click.option("--to", type=click.Choice(["circle", "tflite"]), default="circle", show_default=True)
 @options.target
+@options.batch
 @options.io_type
 @options.state
 @click.option(

@@ -47,6 +47,9 @@ input_shapes = click.option(
     callback=_parse_shapes,
     help="Pin or change an input's shape; -1 leaves a size as it is. Repeat for more inputs.",
 )
+batch = click.option(
+    "--batch", metavar="N|dynamic", help="Give all inputs this batch size, with samples kept apart."
+)
 io_type = click.option(
     "--io-type",
     metavar="[NAME=]TYPE",

@@ -12,9 +12,9 @@ Value
     unreadable    it is stored in a way that the IR does not model, so operators on it are opaque
 Model
     metadata_buffer     the unnamed metadata of older files
-    plain_outputs       set for onert, which fails where an output or a subgraph's input is marked
-        as dynamic
-    plain_signatures    the same for every tensor of the entry points after the first
+    plain_outputs       the positions of the outputs on which onert would fail if they were marked
+        as dynamic; with any, the subgraphs' inputs and outputs are not marked either
+    plain_signatures    no tensor of the entry points after the first is marked as dynamic
 """
 
 from functools import cached_property

@@ -137,6 +137,10 @@ def _selects_alike(node: Node) -> bool:
     )
 
 
+def _is_plain(node: Node) -> bool:
+    return not node.is_quantized
+
+
 def _has(position: int, present: bool = True) -> Callable[[Node], bool]:
     return lambda node: (node.inputs[position] is not None) is present
 
@@ -301,6 +305,24 @@ ROWS = [
     Row("TOPK_V2", ops.TensorTopK, "TopKV2"),
     Row("WHERE", ops.TensorNonZero, "Where"),
 
+    Row("BROADCAST_ARGS", ops.BroadcastArgs),
+    Row("BUCKETIZE", ops.Bucketize, "Bucketize", *same("boundaries")),
+    Row("FAKE_QUANT", ops.FakeQuant, "FakeQuant", Attribute("low", "min"), Attribute("high", "max"),
+        Attribute("bits", "num_bits")),
+    Row("MATRIX_DIAG", ops.MatrixDiag, "MatrixDiag", when=_is_plain),
+    Row("MATRIX_SET_DIAG", ops.MatrixSetDiag, "MatrixSetDiag", when=_is_plain),
+    Row("NON_MAX_SUPPRESSION_V5", ops.SoftNonMaxSuppression, "NonMaxSuppressionV5"),
+    Row("RANK", ops.TensorRank, "Rank"),
+    Row("SEGMENT_SUM", ops.SegmentSum, "SegmentSum"),
+    Row("SPARSE_TO_DENSE", ops.SparseToDense, "SparseToDense",
+        Attribute("validates", "validate_indices"), when=_is_plain),
+    Row("UNIQUE", ops.Unique, "Unique", dtype("idx_out_type"), when=_is_plain),
+    Row("UNSORTED_SEGMENT_MAX", ops.UnsortedSegmentMax, "UnsortedSegmentMax"),
+    Row("UNSORTED_SEGMENT_MIN", ops.UnsortedSegmentMin, "UnsortedSegmentMin"),
+    Row("UNSORTED_SEGMENT_PROD", ops.UnsortedSegmentProd, "UnsortedSegmentProd"),
+    Row("UNSORTED_SEGMENT_SUM", ops.UnsortedSegmentSum, "UnsortedSegmentSum"),
+
+    Row("MULTINOMIAL", ops.Multinomial, "Random", *same("seed", "seed2"), RESULT_DTYPE),
     Row("RANDOM_STANDARD_NORMAL", ops.RandomNormal, "Random", *same("seed", "seed2")),
     Row("RANDOM_UNIFORM", ops.RandomUniform, "Random", *same("seed", "seed2")),
     Row("SVDF", ops.SVDF, "SVDF", ACTIVATION, *same("rank")),
@@ -332,6 +354,7 @@ ROWS = [
                   _composite_options)),
 
     # Only circle has these.
+    Row("ATTENTION", ops.CachedAttention, "Attention"),
     Row("GRU", ops.GRU, "GRU", *same("return_sequences")),
     Row("INSTANCE_NORM", ops.InstanceNorm, "InstanceNorm", ACTIVATION, *same("epsilon")),
     Row("RMS_NORM", ops.RMSNorm, "RmsNorm", *same("epsilon")),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lowerpy.errors import InvalidInput, Unsupported, within
+from lowerpy.ir.described import follow_renaming
 from lowerpy.ir.entries import Entry, entry_point
 from lowerpy.ir.graph import Graph, Model, nodes_behind
 from lowerpy.ir.op import Op
@@ -21,6 +22,9 @@ from lowerpy.ir.value import Node, Value, constant
 Tensor = Value | str
 Operands = Mapping[Node, tuple[Value | None, ...]]
 T = TypeVar("T")
+# In a value's `extra`, the type of the one that it replaced, which its readers were typed with. In
+# the model's, whether there is any such. The shape pass catches up.
+REPLACES = "replaces"
 
 
 def find(model: Model, tensor: Tensor, *, signature: str | None = None) -> Value:
@@ -59,6 +63,12 @@ def rename(model: Model, names: Mapping[str, str], *, signature: str | None = No
         _check_free(name, taken)
         taken.add(name)
 
+    if not entry.place:
+        follow_renaming(
+            model,
+            {graph.inputs[at].name: name for at, name in inputs.items()},
+            {graph.output_names[at]: name for at, name in outputs.items()},
+        )
     for value, name in values.items():
         value.name = name
     graph.output_names = [outputs.get(at, name) for at, name in enumerate(graph.output_names)]
@@ -289,6 +299,10 @@ def _rewire(
             raise InvalidInput(f"the outputs depend on {x}, which would not be an input")
     known = _contents_after(nodes, operands)
 
+    for old, new in successors.items():
+        if old.type.shape != new.type.shape:
+            new.extra = {**new.extra, REPLACES: old.type}
+            entry.model.extra = {**entry.model.extra, REPLACES: True}
     for value, twin in known.items():
         value.contents = twin.contents
     for node in nodes:

@@ -32,11 +32,12 @@ class Context:
         kv_cache: int | None = None,
         prefill: int | None = None,
         has_data: bool = False,
+        batch: int | str | None = None,
     ) -> None:
         self.target, self.optimize = target, optimize
         self.format = format  # Of the destination: "tflite", "circle" or "nnpackage".
         self.input_shapes, self.channels_last = input_shapes or {}, channels_last
-        self.io_type, self.state_mode = io_type, state
+        self.io_type, self.state_mode, self.batch = io_type, state, batch
         self.kv_cache, self.prefill = kv_cache, prefill
         # Samples of the source's inputs are to be run between the stages.
         self.has_data = has_data
@@ -55,6 +56,11 @@ class Context:
     def note(self, node: Node, remark: str) -> None:
         """Remark on a node. Nodes with one remark share a line of the notes, once the pass ends."""
         self.findings.add(node, remark)
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether a source's own operators stay even where they do not fit."""
+        return self.target.lenient and not self.optimize
 
     def close_findings(self) -> None:
         self.notes += self.findings.lines()

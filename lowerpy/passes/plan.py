@@ -7,6 +7,7 @@ from lowerpy.ir import Model
 from lowerpy.passes import (
     decoder,
     fold,
+    foreign,
     fuse,
     interface,
     layout,
@@ -21,6 +22,7 @@ from lowerpy.passes.legalize import fit
 from lowerpy.passes.manager import Context, Pass, PassRecord, run_passes
 
 LOWER = (
+    foreign.PASS,
     shapes.PASS,
     pinning.PASS,
     decoder.FIX_CACHE,

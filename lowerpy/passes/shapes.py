@@ -2,11 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
 
 from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported
-from lowerpy.ir import DType, Graph, Model, Node, TensorType, Value, constant, dims, ops
-from lowerpy.ir.entries import ends_named, entry_points
+from lowerpy.ir import (
+    DType,
+    Graph,
+    Model,
+    Node,
+    Size,
+    TensorType,
+    Value,
+    build,
+    constant,
+    dims,
+    ops,
+)
+from lowerpy.ir.edit import REPLACES
+from lowerpy.ir.entries import Entry, ends_named, entry_points
+from lowerpy.passes.batch import Batcher, swallows_batch
 from lowerpy.passes.manager import Context, Pass
 
 
@@ -48,6 +65,7 @@ def _pinned(x: Value, shape: Sequence[int]) -> TensorType:
 
 
 def infer_shapes(model: Model, context: Context) -> Counter[str]:
+    changes: Counter[str] = Counter()
     types = {graph: [x.type for x in graph.inputs] for graph in model.graphs}
     names = [name for entry in entry_points(model) for name in entry.names()]
     for name, shape in spelled_out(context.input_shapes, names).items():
@@ -55,8 +73,105 @@ def infer_shapes(model: Model, context: Context) -> Counter[str]:
             raise _no_such_input(name, [x for graph in model.graphs for x in graph.inputs])
         for graph, at in found:
             types[graph][at] = _pinned(graph.inputs[at], shape)
-    retyped = sum(retype(graph, types[graph], context.notes) for graph in model.graphs)
+    for entry in entry_points(model):
+        if model.extra.get(REPLACES):
+            changes["retyped"] += _catch_up(entry.graph, context.notes)
+        changes["retyped"] += _resize(entry, types[entry.graph], context.notes)
+    return +changes if context.state_mode else changes + set_batch(model, context)
+
+
+def set_batch(model: Model, context: Context) -> Counter[str]:
+    """With --state this has to wait until the state is among the inputs."""
+    if (batch := context.batch) is None:
+        return Counter()
+    if batch != "dynamic" and not (str(batch).isdecimal() and 0 < int(batch) < 2**31):
+        raise InvalidInput(f"--batch takes a number from 1, or dynamic, not {batch!r}")
+    if batch == "dynamic" and context.target.fixed_shapes:
+        raise InvalidInput(f"{context.target.name} needs fixed shapes, so --batch needs a number")
+    new = dims.unknown() if batch == "dynamic" else int(batch)
+    called = [entry for entry in entry_points(model) if entry.signatures or not entry.place]
+    retyped = sum(_set_batch(entry, new, context.state, context.notes) for entry in called)
+    for x in model.main.inputs:
+        if x.name in context.state and isinstance(rows := (x.type.shape or (None,))[0], int):
+            first = np.atleast_1d(context.state[x.name])
+            context.state[x.name] = np.resize(first, (rows, *first.shape[1:]))
     return +Counter(retyped=retyped)
+
+
+def _catch_up(graph: Graph, notes: list[str]) -> int:
+    """Infer anew what reads a tensor that an edit put in place of one with another shape."""
+    edited = {x: x.extra[REPLACES] for x in graph.values() if REPLACES in x.extra}
+    for x in edited:
+        x.extra = {key: value for key, value in x.extra.items() if key != REPLACES}
+    return _propagate(graph, edited, notes)
+
+
+def _first_size(type: TensorType) -> Size | None:
+    return type.shape[0] if type.shape and len(type.shape) > 1 else None
+
+
+def _resize(entry: Entry, types: Sequence[TensorType], notes: list[str]) -> int:
+    """A fixed size on axis 0 that changes is a batch, which constant shapes have to follow."""
+    graph = entry.graph
+    pairs = [(_first_size(x.type), _first_size(type)) for x, type in zip(graph.inputs, types)]
+    changed = {(old, new) for old, new in pairs if isinstance(old, int) and old and old != new}
+    is_time = any(getattr(node.op, "time_major", False) for node in graph.nodes if changed)
+    if len(changed) != 1 or is_time:
+        return retype(graph, types, notes)
+    ((old, new),) = changed
+    places = [at for at, pair in enumerate(pairs) if pair in changed]
+    at_old_batch = [
+        type.with_shape([old, *(type.shape or ())[1:]]) if at in places else type
+        for at, type in enumerate(types)
+    ]
+    try:
+        return _rebatch(entry, at_old_batch, places, new or 0, notes)
+    except LowerpyError:
+        if old == 1:
+            raise
+        return retype(graph, types, notes)  # The axis may well be no batch.
+
+
+def _rebatch(
+    entry: Entry, types: Sequence[TensorType], places: Sequence[int], new: Size, notes: list[str]
+) -> int:
+    """Give the inputs these types, and then those at `places` the new batch."""
+    retype(graph := entry.graph.copy(), types, notes)
+    inputs = [graph.inputs[at] for at in places]
+    batcher = Batcher(graph, inputs, build.static_size(inputs[0], 0), new)
+    batcher.run()
+    vars(entry.graph).update(vars(graph))
+    return len(batcher.batched)
+
+
+def _set_batch(entry: Entry, new: Size, state: Container[str], notes: list[str]) -> int:
+    graph = entry.graph
+    olds = {_first_size(x.type) for x in graph.inputs if x.name not in state} - {None}
+    fixed = {size for size in olds if isinstance(size, int)}
+    if not olds or (fixed and len(olds) > 1):
+        listed = ", ".join(map(str, graph.inputs))
+        raise InvalidInput(f"no batch is on axis 0 of all of {listed}; use --input-shape")
+    places = [at for at, x in enumerate(graph.inputs) if x.type.shape and x.shape[0] in olds]
+    places += [at for at, x in enumerate(graph.inputs) if x.name in state and at not in places]
+    if fixed:
+        return (
+            0
+            if olds == {new}
+            else _rebatch(entry, [x.type for x in graph.inputs], places, new, notes)
+        )
+
+    def pinned(size: Size) -> list[TensorType]:
+        shapes = (
+            x.type.shape and [size if n in olds else n for n in x.shape] for x in graph.inputs
+        )
+        return [x.type.with_shape(shape) for x, shape in zip(graph.inputs, shapes)]
+
+    # An exporter may declare the batch dynamic, and yet leave a 1 in the constant shapes.
+    with suppress(InvalidModel):
+        retype(trial := graph.copy(), pinned(new if isinstance(new, int) else 2), [])
+        if not swallows_batch(trial):
+            return retype(graph, pinned(new), notes) if isinstance(new, int) else 0
+    return _rebatch(entry, pinned(1), places, new, notes)
 
 
 def _no_such_input(name: str, inputs: Sequence[Value]) -> InvalidInput:
@@ -69,6 +184,11 @@ def retype(graph: Graph, input_types: Sequence[TensorType], notes: list[str]) ->
     before = {x: x.type for x, type in zip(graph.inputs, input_types) if x.type.shape != type.shape}
     for x, type in zip(graph.inputs, input_types):
         x.type = x.type.with_shape(type.shape)
+    return _propagate(graph, before, notes)
+
+
+def _propagate(graph: Graph, before: dict[Value, TensorType], notes: list[str]) -> int:
+    """`before` has the earlier type of each value that has changed."""
     for node in graph.nodes if before else ():
         if before.keys().isdisjoint(node.inputs):
             continue

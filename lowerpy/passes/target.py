@@ -105,6 +105,8 @@ class Target:
     With `fixed_shapes`, a dynamic batch is pinned to 1 and other dynamic inputs are refused.
     `rewrites` are tried on a misfit before the general ones. An `accelerator` gets no general ones,
     since it leaves to `fallback` whatever it declines. `finishing` passes run after fitting.
+    A `lenient` target announces every misfit that fits `fallback`, and without optimising rewrites
+    none of a source's own operators.
     `arena` gives the bytes of RAM that the runtime needs for a fitted model.
     """
 
@@ -127,6 +129,7 @@ class Target:
         fixed_shapes: bool = False,
         rewrites: Sequence[Rule] = (),
         accelerator: bool = False,
+        lenient: bool = False,
         finishing: Sequence[Pass] = (),
         arena: Callable[[Model], int] | None = None,
     ) -> None:
@@ -136,7 +139,7 @@ class Target:
         self.faults, self.prefers, self.tuning = faults, prefers or Preferences(), tuning
         self.versions, self.largest_file = versions or {}, largest_file
         self.fixed_shapes, self.rewrites, self.accelerator = fixed_shapes, rewrites, accelerator
-        self.finishing, self.arena = finishing, arena
+        self.finishing, self.arena, self.lenient = finishing, arena, lenient
         self.table: dict[str, list[Kernel]] = {}
         for kernel in kernels:
             for row in kernel.names:

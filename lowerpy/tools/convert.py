@@ -24,6 +24,7 @@ from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.target import Target
 from lowerpy.tools import pins, state_file
+from lowerpy.tools.resizing import load_for_resizing
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -106,6 +107,7 @@ def convert(
     fixed_inputs: "Mapping[str, ArrayLike] | None" = None,
     kv_cache: int | None = None,
     prefill: int | None = None,
+    batch: int | str | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     channels_last: bool | Sequence[str] = False,
@@ -138,6 +140,7 @@ def convert(
     fixed_inputs: values by input name. Those inputs become constants.
     kv_cache: give a decoder a cache of this many positions, and `prefill` and `decode` to call.
     prefill: the number of tokens that `prefill` takes; 64 by default.
+    batch: a size for axis 0 of all inputs, or "dynamic". Each sample gets its own results.
     inputs, outputs: convert only the part between these tensors.
     channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
     io_type: "float32", "int32", "int8", "uint8" or "int16" for the inputs and outputs that it
@@ -180,10 +183,13 @@ def convert(
         kv_cache=kv_cache,
         prefill=prefill,
         has_data=data is not None,
+        batch=batch,
     )
     with young_collections_only():
         if inputs or outputs:
             model = _part(source, inputs, outputs, input_shapes)
+        elif input_shapes and not isinstance(source, Model):
+            model = load_for_resizing(source, input_shapes)
         else:
             model = as_model(source, input_shapes)
         pins.fix_inputs(model, fixed_inputs or {}, context)

@@ -17,9 +17,10 @@ from lowerpy.importers.tflite import read
 from lowerpy.ir import DType, Origin, Value, build, ops
 from lowerpy.passes import targets
 
-CIRCLE_ONLY = {"GRU", "INSTANCE_NORM", "RMS_NORM", "ROPE"}
+CIRCLE_ONLY = {"ATTENTION", "GRU", "INSTANCE_NORM", "RMS_NORM", "ROPE"}
 # These mean nothing alone, so the reader's tests run them in whole models.
 IN_WHOLE_MODELS = {"ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE", "CALL_ONCE", "DENSIFY"}
+IN_WHOLE_MODELS |= {"ATTENTION", "MULTINOMIAL"}
 RANDOM = {"RANDOM_UNIFORM": (0.5, 12**-0.5), "RANDOM_STANDARD_NORMAL": (0, 1)}
 
 

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
+from support.flat import run_file, written
 from support.graphs import (
     assert_close,
     f32,
@@ -184,4 +185,4 @@ def test_mediapipes_transposed_convolution_agrees_with_litert(padding, shape):
         "Convolution2DTransposeBias", options, [x, weights(2, 3, 2, 3), weights(2)], [shape]
     )
     arrays = random_inputs(model := model_of([x], results))
-    assert_close(interpret(model, arrays), on_runtime("litert", model, arrays))
+    assert_close(interpret(model, arrays), run_file(written(model), arrays, "litert"))

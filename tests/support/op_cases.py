@@ -528,6 +528,59 @@ def _(p, kind):
     return kind(), p.floats((count, 4)), p.floats([count], 0, 1), ints(p.int(1, 6)), *thresholds
 
 
+@case(ops.SoftNonMaxSuppression)
+def _(p, kind):
+    count = p.int(1, 12)
+    numbers = (constant(np.float32(p.one(*each))) for each in [(0.2, 0.9), (0.1, 0.5), (0, 0.3)])
+    return kind(), p.floats((count, 4)), p.floats([count], 0, 1), ints(p.int(1, 6)), *numbers
+
+
+@case(
+    ops.UnsortedSegmentSum, ops.UnsortedSegmentProd, ops.UnsortedSegmentMax, ops.UnsortedSegmentMin
+)
+def _(p, kind):
+    shape, count = p.shape(1, 3), p.int(1, 4)
+    ids = p.integers(shape[: p.int(1, len(shape))], -1, count - 1)
+    x = p.one(p.floats(shape), p.integers(shape, -2, 2))
+    return kind(), x, p.one(ids, constant(ids)), ints(count)
+
+
+@case(ops.SegmentSum)
+def _(p, kind):
+    shape = p.shape(1, 3)
+    ids = np.cumsum(p.integers(shape[0], 0, 1), dtype=np.int32)
+    return kind(), p.numbers(shape), constant(ids - ids[0])
+
+
+@case(ops.SparseToDense)
+def _(p, kind):
+    shape, count = p.shape(1, 3), p.int(1, 5)
+    indices = p.integers((count, len(shape)), 0, np.array(shape) - 1)
+    values = p.numbers(p.one((), (count,)))
+    return kind(), indices, ints(shape), values, np.array(7, values.dtype)
+
+
+case(ops.Unique)(lambda p, kind: (kind(p.one(DType.INT32, DType.INT64)), p.integers(9, 0, 4)))
+case(ops.Bucketize)(lambda p, kind: (kind((-2.0, 0.0, 0.5, 3.0)), p.numbers(p.shape())))
+case(ops.MatrixDiag)(lambda p, kind: (kind(), p.numbers(p.shape(1, 3))))
+case(ops.TensorRank)(lambda p, kind: (kind(), p.floats(p.shape())))
+case(ops.FakeQuant)(
+    lambda p, kind: (kind(p.one(-1.25, 0.5), 2.0, p.one(4, 8)), p.floats(p.shape()))
+)
+
+
+@case(ops.MatrixSetDiag)
+def _(p, kind):
+    shape = p.shape(2)
+    return kind(), p.floats(shape), p.floats((*shape[:-2], min(shape[-2:])))
+
+
+@case(ops.BroadcastArgs)
+def _(p, kind):
+    shape = p.shape(1)
+    return kind(), *(np.int32(p.narrowed(shape) or [1]) for _ in range(2))
+
+
 def state(*shape):
     """A tensor that keeps its elements from one call to the next."""
     value = Value(TensorType(DType.FLOAT32, shape), f"state{shape}")

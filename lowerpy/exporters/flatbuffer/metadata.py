@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lowerpy.errors import Unsupported
-from lowerpy.formats.extras import MEMORY_PLAN, MEMORY_PLAN_HEADER, UNPLANNED
+from lowerpy.formats.extras import MEMORY_PLAN, MEMORY_PLAN_HEADER, UNPLANNED, spelled
 from lowerpy.formats.releases import raised_minimum
 from lowerpy.formats.schema import Table
-from lowerpy.ir import Array, Graph, Model, Node, Value, ops
+from lowerpy.ir import Array, Graph, Model, Node, Value, described, ops
 
 # Hints for runtimes and profilers, which do without them but are misled by stale ones.
 _BY_OPERATOR_INDEX = {"model_control_dependencies", "ONE_op_table", "ONE_execution_plan_table"}
@@ -61,6 +61,13 @@ def entries(
                     f"left out the metadata {name}, which described the source's operators"
                 )
                 continue
+        if name == described.METADATA and _has_other_interface(model):
+            from lowerpy.exporters.flatbuffer.described import kept_true
+
+            if (edited := kept_true(bytes(content), model.extra[name], model.main)) is None:
+                model.notes.append(f"left out the metadata {name}, which is damaged and outdated")
+                continue
+            raw = np.frombuffer(edited, np.uint8)
         if name == MEMORY_PLAN:
             offsets = [
                 value.extra.get("offset", UNPLANNED)
@@ -71,6 +78,20 @@ def entries(
             raw = np.array([*header, len(offsets), *offsets], np.int32)
         kept.append((name, raw))
     return kept
+
+
+def _has_other_interface(model: Model) -> bool:
+    def facts(interface: described.Interface) -> list[object]:
+        return [
+            [
+                (end.name, end.first_name, end.type.with_shape(None), spelled(end.type.shape))
+                for end in ends
+            ]
+            for ends in interface
+        ]
+
+    before = model.extra.get(described.METADATA)
+    return before is not None and facts(before) != facts(described.interface_of(model.main))
 
 
 def _check_plan_can_go(subgraphs: Sequence[Written]) -> None:

@@ -138,8 +138,10 @@ class _Writer:
             **(graph.stored.fields if graph.stored else {}),
         }
         plain: set[int] = set()
-        if self.model.extra.get("plain_outputs"):
+        if late := self.model.extra.get("plain_outputs"):
             ends = set(table["outputs"])
+            if graph is self.model.main:
+                ends = {tensors.index(outputs[at]) for at in late}
             plain = ends - set(inputs) if graph in self.entries else ends | set(inputs)
         is_plain = self.model.extra.get("plain_signatures")
         if is_plain and graph not in set(Model(self.model.main).all_graphs()):

@@ -99,13 +99,10 @@ class GraphReader:
         made: list[Node]
         if is_custom := builtin == "CUSTOM":
             builtin = code.get("custom_code", "")
-            made = [
-                Node(
-                    ops.Opaque(builtin, tuple(types), self.custom_options(table), True),
-                    inputs,
-                    types,
-                )
-            ]
+            op = ops.Opaque(builtin, tuple(types), self.custom_options(table), True)
+            # Converters do not know the shapes of a custom operator's results.
+            types = [y.type for y in op.expand(*inputs) or declared]
+            made = [Node(op.replace(types=tuple(types)), inputs, types)]
         elif not (made := nodes.modelled(operator, declared, self.source.schema)):
             made = [nodes.opaque(operator, types)]
         elif not all(map(_agree, made[-1].outputs, types)):

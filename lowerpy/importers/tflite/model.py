@@ -7,7 +7,7 @@ from lowerpy.formats.extras import MEMORY_PLAN
 from lowerpy.importers.tflite.graphs import GraphReader
 from lowerpy.importers.tflite.signatures import read_signature
 from lowerpy.importers.tflite.source import Source
-from lowerpy.ir import Model
+from lowerpy.ir import Model, described
 from lowerpy.ir.op import require
 
 # What may follow a file's last vector: a few small tables, and padding to a page.
@@ -49,6 +49,8 @@ def read(content: Content) -> Model:
     model.extra = {
         "metadata_buffer": [source.buffer(index) for index in root.get("metadata_buffer", ())]
     }
+    if described.METADATA in dict(metadata):
+        model.extra = {**model.extra, described.METADATA: described.interface_of(model.main)}
     model.attachment = attachment.detach(content, source.end)
     if not model.attachment and (rest := len(content) - source.end) > MAX_PADDING:
         model.notes.append(

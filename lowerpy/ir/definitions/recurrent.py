@@ -44,8 +44,8 @@ def scan(cell: Cell, state: list[Value], sequences: list[Value], fixed: list[Any
 
     zeros = build.filled([count, *state[0].shape], 0, DType.FLOAT32, first, state[0])
     start = [build.ints(0), build.length(first, 0), zeros, *state, *sequences, *carried]
-    _, _, outputs, *after = build.loop(lambda index, end, *_: build.less(index, end), step, start)
-    return Steps([outputs], after[: len(state)])
+    _, _, stacked, *after = build.loop(lambda index, end, *_: build.less(index, end), step, start)
+    return Steps([stacked], after[: len(state)])
 
 
 def _rows(x: Value, count: int) -> Sequence[Value]:
@@ -194,8 +194,28 @@ def _svdf(op: ops.SVDF, inputs: Sequence[Any], state: Value, kept: TensorType) -
     return Steps([y if x.quant else build.activate(y, op.activation)], [memory])
 
 
+def _attention(x: Value, *operands: Any) -> Steps:
+    *projections, cos, sin, mask, keys, values, position = operands
+    _, steps, heads, width = keys.static_shape
+    q, k, v = (build.reshape(_dense(x, w), [1, heads, 1, width]) for w in projections[:3])
+    tables = [build.reshape(table, [1, 1, 1, width]) for table in (sin, cos)]
+    q, k = (ops.RoPE()(y, *tables) for y in (q, k))
+    corner = build.vector([0, position, 0, 0])
+    caches = [
+        ops.TensorUpdateSlice()(cache, build.reshape(new, [1, 1, heads, width]), corner)
+        for cache, new in ((keys, k), (values, v))
+    ]
+    mask = build.slice_axis(build.flattened(mask), 0, 0, steps)
+    seen = [build.slice_axis(cache, 1, 0, build.static_size(mask, 0)) for cache in caches]
+    k, v = (build.transpose(cache, (0, 2, 1, 3)) for cache in seen)
+    shares = ops.TensorSoftmax(3)(ops.MatMul(transpose_b=True)(q, k) * width**-0.5 + mask)
+    return Steps([_dense(build.reshape(ops.MatMul()(shares, v), x.shape), projections[3])], caches)
+
+
 def spell_out(op: Any, inputs: Sequence[Any], kept: list[TensorType]) -> Steps:
     """A layer's real results and next state. `kept` are the types that it stores its state in."""
+    if isinstance(op, ops.CachedAttention):
+        return _attention(*inputs)
     x = inputs[0]
     batch = x.shape[x.rank == 3 and op.time_major]
     given = [_real(inputs[at]) for at in op.state_at]

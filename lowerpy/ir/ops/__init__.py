@@ -41,7 +41,10 @@ from lowerpy.ir.ops.control import (
     VariableHandle as VariableHandle,
     While as While,
 )
-from lowerpy.ir.ops.detection import NonMaxSuppression as NonMaxSuppression
+from lowerpy.ir.ops.detection import (
+    NonMaxSuppression as NonMaxSuppression,
+    SoftNonMaxSuppression as SoftNonMaxSuppression,
+)
 from lowerpy.ir.ops.formulas import (
     EltwiseAcos as EltwiseAcos,
     EltwiseAcosh as EltwiseAcosh,
@@ -86,6 +89,11 @@ from lowerpy.ir.ops.integer import (
     IntegerProduct as IntegerProduct,
     MatMulInteger as MatMulInteger,
 )
+from lowerpy.ir.ops.leftovers import (
+    BroadcastArgs as BroadcastArgs,
+    FakeQuant as FakeQuant,
+    TensorRank as TensorRank,
+)
 from lowerpy.ir.ops.legacy import (
     BiasAdd as BiasAdd,
     Codec as Codec,
@@ -120,6 +128,7 @@ from lowerpy.ir.ops.quantize import (
     Recode as Recode,
 )
 from lowerpy.ir.ops.random import (
+    Multinomial as Multinomial,
     Random as Random,
     RandomNormal as RandomNormal,
     RandomUniform as RandomUniform,
@@ -131,6 +140,7 @@ from lowerpy.ir.ops.recurrent import (
     SVDF as SVDF,
     BidirectionalLSTM as BidirectionalLSTM,
     BidirectionalRNN as BidirectionalRNN,
+    CachedAttention as CachedAttention,
     Recurrent as Recurrent,
     SequenceLSTM as SequenceLSTM,
     SequenceRNN as SequenceRNN,
@@ -145,6 +155,18 @@ from lowerpy.ir.ops.reduction import (
     TensorSoftmax as TensorSoftmax,
 )
 from lowerpy.ir.ops.refused import Refused as Refused
+from lowerpy.ir.ops.segments import (
+    Bucketize as Bucketize,
+    MatrixDiag as MatrixDiag,
+    MatrixSetDiag as MatrixSetDiag,
+    SegmentSum as SegmentSum,
+    SparseToDense as SparseToDense,
+    Unique as Unique,
+    UnsortedSegmentMax as UnsortedSegmentMax,
+    UnsortedSegmentMin as UnsortedSegmentMin,
+    UnsortedSegmentProd as UnsortedSegmentProd,
+    UnsortedSegmentSum as UnsortedSegmentSum,
+)
 from lowerpy.ir.ops.shape import (
     Reshaping as Reshaping,
     TensorBroadcast as TensorBroadcast,

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from lowerpy.errors import InvalidInput, InvalidModel
+from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError
 from lowerpy.ir.graph import Graph
-from lowerpy.ir.interpreter import Interpreter
+from lowerpy.ir.interpreter import Interpreter, evaluate_values
 from lowerpy.ir.op import Op, require
 from lowerpy.ir.types import Array, DType, TensorType
-from lowerpy.ir.value import NO_EXTRA, Node, Value
+from lowerpy.ir.value import NO_EXTRA, Node, Value, constant
 
 
 class Nested(Op):
@@ -183,14 +183,29 @@ class Opaque(Stateful):
     def infer(self, *inputs: Value | None) -> list[TensorType]:
         return list(self.types)
 
-    def evaluate(self, *arrays: Any) -> Any:
-        from lowerpy.ir.kernels.custom import KERNELS  # Few models need it.
+    @property
+    def is_defined(self) -> bool:
+        """Whether this is a custom operator that lowerpy can spell out in plain ops."""
+        from lowerpy.ir.definitions.custom import DEFINITIONS
 
-        return (
-            KERNELS[self.operator](self.options, *arrays)
-            if self.operator in KERNELS
-            else super().evaluate()
-        )
+        return self.custom and self.operator in DEFINITIONS
+
+    def expand(self, *inputs: Value | None) -> list[Value] | None:
+        if not (self.custom and self.is_defined):
+            return None
+        from lowerpy.ir.definitions.custom import stored_results
+
+        try:
+            return stored_results(self, inputs)
+        except LowerpyError:
+            return None
+
+    def evaluate(self, *arrays: Any) -> Any:
+        if not (self.custom and self.is_defined):
+            return super().evaluate()
+        from lowerpy.ir.definitions.custom import spell_out
+
+        return evaluate_values(spell_out(self, [x if x is None else constant(x) for x in arrays]))
 
     def __repr__(self) -> str:
         return f"Opaque({self.operator!r})"

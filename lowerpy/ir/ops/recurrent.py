@@ -168,6 +168,20 @@ class BidirectionalRNN(Bidirectional):
         return self.both(x, rest[0], rest[0].shape[0], rest[4].shape[0], rest[3])
 
 
+class CachedAttention(Recurrent):
+    """circle's ATTENTION: one token's, with RoPE. It writes its key and value into the caches.
+
+    After x: 4 projections, cos, sin, a mask to add, caches [1, steps, heads, width], the position.
+    """
+
+    state_at = (8, 9)
+
+    def infer(self, x: Value, *rest: Any) -> TensorType:
+        require(len(rest) == 10 and all(rest) and rest[7].rank == 4, "it needs 11 operands")
+        require(x.type.shape_may_equal((1, 1, x.shape[-1])), "it takes one token")
+        return x.type
+
+
 class GRU(Composite):
     """circle's, from [steps, batch, features] to [batch, steps or 1, units]. It keeps no state.
 

@@ -7,11 +7,24 @@ from typing import NamedTuple
 import numpy as np
 
 from lowerpy.errors import InvalidInput, Unsupported, within
-from lowerpy.ir import Array, DType, Graph, Model, Node, TensorType, Value, build, constant, ops
+from lowerpy.ir import (
+    Array,
+    DType,
+    Graph,
+    Model,
+    Node,
+    TensorType,
+    Value,
+    build,
+    constant,
+    edit,
+    ops,
+)
 from lowerpy.ir.entries import Entry, entry_points
 from lowerpy.ir.graph import nodes_behind
 from lowerpy.ir.interpreter import Interpreter
-from lowerpy.passes import fold
+from lowerpy.ir.ops.random import Random
+from lowerpy.passes import fold, shapes
 from lowerpy.passes.manager import Context
 
 MODES = ("io", "reset")
@@ -26,7 +39,7 @@ Values = dict[Hashable, Value]
 
 def keeps_state(node: Node) -> bool:
     """Whether --state would take the node away."""
-    return isinstance(node.op, (*_ACCESSES, ops.CallOnce, ops.Recurrent))
+    return isinstance(node.op, (*_ACCESSES, ops.CallOnce, ops.Recurrent, Random))
 
 
 class Variable(NamedTuple):
@@ -245,11 +258,24 @@ def interface_names(model: Model) -> set[str]:
     return set().union(*names)
 
 
+def _take_over_caches(model: Model) -> None:
+    """An input that an operator writes to is state that the caller keeps."""
+    for node in [node for node in model.main.nodes if isinstance(node.op, ops.CachedAttention)]:
+        for cache in (node.inputs[at] for at in ops.CachedAttention.state_at):
+            if not (cache.is_variable or cache.node):
+                variable = Value(cache.type, cache.name)
+                variable.is_variable = True
+                edit.replace(model, cache, variable)
+                if cache in model.main.inputs:
+                    edit.drop_input(model, cache)
+
+
 def lower_state(model: Model, context: Context) -> Counter[str]:
     if (mode := context.state_mode) is None:
         return Counter()
     if mode not in MODES:
         raise InvalidInput(f"--state takes io or reset, not {mode!r}")
+    _take_over_caches(model)
     survey = _Survey(model)
     variables = survey.variables(interface_names(model))
     # A variable that nothing assigns after the first call is a weight.
@@ -272,4 +298,4 @@ def lower_state(model: Model, context: Context) -> Counter[str]:
             f"state goes in as {', '.join(map(repr, context.state))}, after the other inputs, "
             f"and comes out as NAME{NEXT} in the same order"
         )
-    return +Counter(variables=len(variables))
+    return Counter(variables=len(variables)) + shapes.set_batch(model, context)

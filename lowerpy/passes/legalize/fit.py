@@ -23,7 +23,7 @@ from lowerpy.passes.target import ANY, EARLY_SHAPES, FIXED_SHAPES, Fault, Target
 
 # What the legacy passes and the reader make of some operators; the writer puts them together again.
 _LOWERED = (ops.TensorReduce, ops.TensorSqueeze, ops.TensorReinterpret)
-_ONLY_IN_CIRCLE = (ops.InstanceNorm, ops.RMSNorm, ops.RoPE)
+_ONLY_IN_CIRCLE = (ops.InstanceNorm, ops.RMSNorm, ops.RoPE, ops.GRU, ops.CachedAttention)
 
 
 class Fitter:
@@ -46,6 +46,7 @@ class Fitter:
         for guarded in self.guarded.values():
             guarded.limits += target.empty_limits
         self.misfits: dict[Node, Target] = {}
+        self.is_verbatim = context.is_verbatim
 
     def is_own(self, node: Node) -> bool:
         """Whether the node is still an operator of a TFLite or circle source."""
@@ -74,7 +75,8 @@ class Fitter:
         target: Target | None = wanted
         while target and not self.fits(node, target):
             self.context.target = target
-            yield from candidates(node, target)
+            if not (self.is_verbatim and target.lenient and self.is_own(node)):
+                yield from candidates(node, target)
             self.misfits[node] = wanted
             target = _next_for(node, target)
         self.timings.add(node)
@@ -163,7 +165,8 @@ class Fitter:
 
 def _next_for(node: Node, target: Target) -> Target | None:
     """The target to hold a node against once it cannot be made to fit this one."""
-    return target.fallback if target.accelerator or not target.kernels(node) else None
+    gives_way = target.accelerator or target.lenient or not target.kernels(node)
+    return target.fallback if gives_way else None
 
 
 def _form(node: Node) -> Hashable:

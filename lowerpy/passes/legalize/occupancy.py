@@ -10,6 +10,7 @@ _MAY_GIVE_NOTHING = (
     *(ops.TensorSlice, ops.TensorStridedSlice, ops.TensorSplit, ops.TensorTopK, ops.BatchToSpace),
     *(ops.TensorRange, ops.TensorFill, ops.TensorBroadcast, ops.TensorTile, ops.TensorOneHot),
     *(ops.TensorScatterND, ops.TensorNonZero, ops.NonMaxSuppression, ops.Nested),
+    ops.SoftNonMaxSuppression,
 )
 
 

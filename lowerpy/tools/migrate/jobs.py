@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     script: str | None
     io_type: str | Sequence[str] | Mapping[str, str] | None = None
     state: str | None = None
+    batch: int | str | None = None
 
 
 class Outcome(NamedTuple):

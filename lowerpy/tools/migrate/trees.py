@@ -41,6 +41,7 @@ def migrate(
     optimize: bool = True,
     io_type: str | Sequence[str] | Mapping[str, str] | None = None,
     state: str | None = None,
+    batch: int | str | None = None,
     script: PathLike | None = None,
     verify: bool = False,
     strict: bool = False,
@@ -54,7 +55,7 @@ def migrate(
     """Convert every model under the folder `source` to the same place under `destination`.
 
     to: "circle" or "tflite".
-    target, optimize, strict, io_type, state: as for `convert`.
+    target, optimize, strict, io_type, state, batch: as for `convert`.
     script: a Python file of rules and hooks to apply to each model; see docs/migrate.md.
     verify: keep only the results that compute what their source does.
     keep_suffix: write a.onnx as a.onnx.circle, so that it cannot clash with a.tflite.
@@ -76,7 +77,7 @@ def migrate(
     )
     # The record of what is up to date is JSON, which has no tuples.
     io_type = list(io_type) if isinstance(io_type, tuple) else io_type
-    settings = settings._replace(io_type=io_type or None, state=state)
+    settings = settings._replace(io_type=io_type or None, state=state, batch=batch)
     planned = [
         Job(
             source,

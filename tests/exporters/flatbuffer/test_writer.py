@@ -25,7 +25,7 @@ def on_both(model, **closeness):
     """The operators written, having run them on LiteRT and on onert."""
     arrays = random_inputs(model)
     for format, runtime in RUNTIMES.items():
-        model.extra = {"plain_outputs": runtime == "onert"}
+        model.extra = {"plain_outputs": range(len(model.main.outputs) * (runtime == "onert"))}
         assert_close(
             run_file(written(model, format), arrays, runtime), interpret(model, arrays), **closeness
         )

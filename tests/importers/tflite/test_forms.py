@@ -96,9 +96,9 @@ FORMS = {
         ("STRIDED_SLICE", "STRIDED_SLICE", [(6,), [1], [3], [1]], (3,), "StridedSlice",
             {"offset": True}),
     "stale shape": ("ABS", "ABS", [(2, 3)], (1, 3), None, {}),
-    "unmodelled": ("MATRIX_DIAG", "MATRIX_DIAG", [(3,)], (3, 3), "MatrixDiag", {}),
+    "unmodelled": ("STABLEHLO_ADD", "STABLEHLO_ADD", [(3,), (3,)], (3,), "", {}),
     "vector option":
-        ("BUCKETIZE", "BUCKETIZE", [(9,)], (9,), "Bucketize",
+        ("Bucketize", "BUCKETIZE", [(9,)], (9,), "Bucketize",
             {"boundaries": [-1, 0.5], "dtype": "INT32"}),
     "empty constant":
         ("TensorConcat", "CONCATENATION", [(2,), np.zeros(0, np.float32)], (2,), "Concatenation",

@@ -20,6 +20,7 @@ ONLY_IN_MODELS = {
 ONLY_IN_MODELS |= {ops.Refused}
 # Runtimes take only a sparse constant here, and draw their own random numbers.
 WITHOUT_ORACLE = {ops.Densify, ops.RandomUniform, ops.RandomNormal}
+ONLY_IN_MODELS |= {ops.Multinomial, ops.CachedAttention}
 
 
 def for_each(kinds, examples):
@@ -96,7 +97,7 @@ def test_infer_agrees_with_evaluate(kind, data):
         array.flags.writeable = False  # No kernel may change its operands.
     results = interpret(model, arrays)
     for value, array in zip(model.main.outputs, results, strict=True):
-        assert value.type.is_static or kind is ops.TensorNonZero
+        assert value.type.is_static or kind in (ops.TensorNonZero, ops.Unique)
         check_claims(value, array, {})
     random, known = data.draw(st.randoms(use_true_random=True)), {}
 

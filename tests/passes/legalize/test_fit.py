@@ -86,9 +86,10 @@ def test_a_custom_operator_stays_and_is_announced(target):
 
 
 def test_what_onert_lacks_is_written_for_other_readers_unless_strict(tmp_path):
-    model = model_of([], [named(ops.RandomUniform()(build.ints([3])), "noise", "RandomUniform")])
+    handle = named(ops.VariableHandle("", "noise")(), "noise", "VAR_HANDLE")
+    model = model_of([], [ops.ReadVariable(f32(3).type)(handle)])
     done = lowerpy.convert(model, tmp_path / "a.circle")
-    assert done.will_not_run == ["RandomUniform 'noise': there is no kernel for RandomUniform"]
+    assert done.will_not_run[0].startswith("VAR_HANDLE 'noise': there is no kernel for Variable")
     with pytest.raises(Unsupported, match="noise"):
         lowerpy.convert(model, tmp_path / "b.circle", strict=True)
     assert not (tmp_path / "b.circle").exists()
@@ -195,16 +196,14 @@ def test_a_scatter_to_constant_places_is_one_gather():
     assert op_names(fitted([x], [y], "onert")[0]) == "TensorConstantPad TensorGather"
 
 
-def test_a_sources_own_operator_stays_for_generic(tmp_path):
+def test_a_sources_own_operator_stays_for_generic_without_optimizing(tmp_path):
     x = f32(1, 4, 4, 4)
     lowerpy.convert(model_of([x], [ops.Conv2D()(x, weights(4, 1, 1, 2))]), tmp_path / "a.tflite")
     source = lowerpy.load(tmp_path / "a.tflite")
     assert op_names(source) == "Conv2D"
-    for model, expected in (
-        (source, 1),
-        (model_of([x], [ops.Conv2D()(x, weights(4, 1, 1, 2))]), 4),
-    ):
-        assert lowerpy.convert(model, tmp_path / "a.circle", target="generic").operators == expected
+    for optimize, expected in ((False, 1), (True, 4)):
+        done = lowerpy.convert(source, tmp_path / "a.circle", target="generic", optimize=optimize)
+        assert done.operators == expected
 
 
 def test_a_source_that_litert_turns_to_zeros_is_announced(tmp_path):

@@ -1,28 +1,48 @@
-"""What both circle and TFLite can say, in forms that LiteRT runs and ONE's compilers import."""
+"""The forms that LiteRT runs and ONE's compilers import."""
 
-from lowerpy.ir import DType
-from lowerpy.passes.legalize import limits
-from lowerpy.passes.target import Preferences, Target
-from lowerpy.passes.targets.litert import faults, kernels
+from lowerpy.formats.operators import BY_BUILTIN
+from lowerpy.ir import DType, Node, ops
+from lowerpy.passes.operands import row_name
+from lowerpy.passes.target import Kernel, Target
+from lowerpy.passes.targets.generic import luci, portable
+from lowerpy.passes.targets.litert import kernels
 
-# luci imports none of these, and each has a rewrite.
-_NOT_IN_LUCI = {
-    *("Conv3D", "TransposedConv3D", "EmbeddingLookup", "TensorUpdateSlice", "TensorReduce.ALL"),
-    *("EltwiseAtan2", "EltwiseBitXor", "EltwiseRightShift", "EltwiseSign"),
-}
-KERNELS = [
-    kernel._replace(names=(name,), limits=kernel.limits + (limits.UNGROUPED,) * (name == "Conv2D"))
-    for kernel in kernels.KERNELS
-    for name in kernel.names
-    if name not in _NOT_IN_LUCI
-]
+
+def _for_luci(kernel: Kernel, name: str) -> Kernel:
+    types = [label for label in kernel.types if name not in luci.NO_INT8 or "i8" not in label]
+    return Kernel((name,), tuple(types), kernel.rank, kernel.limits + luci.BY_OP.get(name, ()))
+
+
+def _keeps(node: Node, is_made_for_it: bool) -> bool:
+    """luci reads many forms that no conversion needs, and any custom operator."""
+    op, name = node.op, row_name(node.op)
+    if isinstance(op, ops.Opaque) and op.custom:
+        return not op.is_defined
+    if isinstance(op, ops.Opaque):
+        row = BY_BUILTIN.get(name)
+        is_read = name in luci.OPAQUE or (row and row.op.__name__ not in luci.LACKING)
+    else:
+        is_read = name not in luci.LACKING
+    if not is_read or (name in luci.NO_INT8 and node.inputs[0].dtype is DType.INT8):
+        return False
+    return all(limit.holds(node) for limit in luci.EVERYWHERE + luci.BY_OP.get(name, ()))
+
 
 TARGET = Target(
     "generic",
-    KERNELS,
+    [
+        _for_luci(kernel, name)
+        for kernel in kernels.KERNELS
+        for name in kernel.names
+        if name not in luci.LACKING
+    ],
     *kernels.LIMITS,
-    keeps=lambda node, is_made_for_it: True,
-    empty_limits=(kernels.NO_EMPTY_UNSTACK,),
-    faults=[fault for fault in faults.FAULTS if fault.rules],
-    prefers=Preferences(activations=(DType.INT8, DType.UINT8, DType.INT16)),
+    *luci.EVERYWHERE,
+    interface=luci.TYPES,
+    keeps=_keeps,
+    fallback=portable.TARGET,
+    lenient=True,
+    empty_limits=portable.TARGET.empty_limits,
+    faults=portable.TARGET.faults,
+    prefers=portable.TARGET.prefers,
 )

@@ -155,6 +155,13 @@ KERNELS = [
     runs("EmbeddingLookup", "qi4", _NIBBLES, _NIBBLE_ROWS),
     runs("If While CallOnce VariableHandle ReadVariable AssignVariable SequenceLSTM SVDF", "any"),
     runs("LSTM RNN SequenceRNN BidirectionalLSTM BidirectionalRNN", "any"),
+    runs("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin", "f32 i32"),
+    runs("SegmentSum", "f32*i32 i32"),
+    runs("TensorRank", "any"),
+    runs("BroadcastArgs SparseToDense", "i32"),
+    runs("Bucketize Unique MatrixDiag MatrixSetDiag", "f32 i32 i64"),
+    runs("FakeQuant Multinomial", "f32"),
+    runs("SoftNonMaxSuppression", "f32*i32"),
     runs("RandomUniform RandomNormal", "i32"),
     runs("custom:TFLite_Detection_PostProcess", "any"),
 ]

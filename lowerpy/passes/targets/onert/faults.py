@@ -174,10 +174,16 @@ def _declare_plain_outputs(model: Model) -> list[str]:
     timings = Timings([graph])
     for node in graph.nodes:
         timings.add(node)
-    is_late = timings.of(graph.outputs) is Timing.LATE
-    if is_late or any(is_copied_late(y) for y in graph.outputs if not y.node):
-        model.extra = {**model.extra, "plain_outputs": True}
-    return []
+    late = [
+        at
+        for at, y in enumerate(graph.outputs)
+        if timings.of([y]) is Timing.LATE or (not y.node and is_copied_late(y))
+    ]
+    if late:
+        model.extra = {**model.extra, "plain_outputs": late}
+    names = [repr(graph.output_names[at]) for at in late if not graph.outputs[at].type.is_static]
+    reason = "since onert fails on a dynamic output whose shape only the run tells"
+    return [f"the file gives 1 for the dynamic sizes of {', '.join(names)}, {reason}"] * bool(names)
 
 
 def _declare_plain_signatures(model: Model) -> Iterator[str]:
@@ -290,7 +296,7 @@ FAULTS = (
     Fault("The Python binding cannot resize a uint8 input", "a note", amend=_note_byte_inputs),
     Fault(
         "It fails on an output declared as dynamic whose shape only the run tells",
-        "such a model's outputs without a shape signature",
+        "that output without a shape signature, and a note",
         amend=_declare_plain_outputs,
     ),
     Fault(

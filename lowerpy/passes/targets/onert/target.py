@@ -3,7 +3,7 @@
 from lowerpy.ir import DType, Node, ops
 from lowerpy.passes.legalize import limits
 from lowerpy.passes.target import Preferences, Target
-from lowerpy.passes.targets.generic.target import TARGET as GENERIC
+from lowerpy.passes.targets.generic.portable import TARGET as PORTABLE
 from lowerpy.passes.targets.onert import empty, faults, kernels, scales
 
 
@@ -24,7 +24,7 @@ TARGET = Target(
     scales.NOT_TOO_SMALL,
     rank=6,
     interface=kernels.EVERY,
-    fallback=GENERIC,
+    fallback=PORTABLE,
     empty_limits=empty.LIMITS,
     faults=faults.FAULTS,
     # onert's int8 convolution is several times slower than its uint8 one.
