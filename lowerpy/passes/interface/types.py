@@ -69,7 +69,7 @@ def _all_ends(model: Model) -> Iterator[End]:
             yield from (End(entry.graph, True, at) for at in range(len(entry.graph.outputs)))
 
 
-def _requests(model: Model, io_type: IoType) -> tuple[dict[End, DType], set[End]]:
+def requested_types(model: Model, io_type: IoType) -> tuple[dict[End, DType], set[End]]:
     """The type that each input and output is to have, and those that were picked by name."""
     requests = list(_parsed(io_type))
     for_all = {dtype for name, dtype in requests if not name}
@@ -109,7 +109,7 @@ def _named(model: Model, name: str, dtype: DType) -> list[End]:
 
 
 def make_plain(model: Model, context: Context) -> Counter[str]:
-    wanted = _requests(model, context.io_type)[0] if context.io_type else {}
+    wanted = requested_types(model, context.io_type)[0] if context.io_type else {}
     types = {
         end: end.value.type.with_dtype(dtype)
         for end, dtype in wanted.items()
@@ -119,7 +119,7 @@ def make_plain(model: Model, context: Context) -> Counter[str]:
 
 
 def make_quantized(model: Model, context: Context) -> Counter[str]:
-    wanted, named = _requests(model, context.io_type) if context.io_type else ({}, set())
+    wanted, named = requested_types(model, context.io_type) if context.io_type else ({}, set())
     wanted = {end: dtype for end, dtype in wanted.items() if dtype in QUANTIZED}
     readers = {graph: graph.consumers() for graph in {end.graph for end in wanted}}
     types, left = {}, []

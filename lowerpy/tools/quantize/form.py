@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lowerpy.errors import Unsupported
 from lowerpy.ir import DType, Model, Node, Op, Value, ops
 from lowerpy.ir.quantization import for_range
-from lowerpy.passes.interface.types import QUANTIZED, _requests
+from lowerpy.passes.interface.types import QUANTIZED, requested_types
 from lowerpy.passes.manager import Context
 from lowerpy.passes.operands import data_positions
 from lowerpy.passes.target import Target
@@ -52,7 +52,7 @@ class Form(NamedTuple):
 def settle_form(model: Model, context: Context, mode: str) -> Form:
     """The form, with `context.target` changed to prefer it."""
     target, prefers = context.target, context.target.prefers
-    wanted = _requests(model, context.io_type)[0] if context.io_type else {}
+    wanted = requested_types(model, context.io_type)[0] if context.io_type else {}
     ends = frozenset(end.value for end, dtype in wanted.items() if dtype in QUANTIZED)
     dtype = DType.INT16 if mode == "int16" else prefers.byte_type
     kernel = {DType.INT16: "qi16*qi8", DType.INT8: "qi8", DType.UINT8: "qu8"}[dtype]

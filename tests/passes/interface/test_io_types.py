@@ -64,7 +64,7 @@ def test_float32_ends_run_on_onert(tmp_path, dtype):
     np.testing.assert_allclose(lowerpy.run(path, [X], runtime="onert")["y0"], wanted, atol=2e-3)
 
 
-@pytest.mark.parametrize("dtype", [DType.INT64])
+@pytest.mark.parametrize("dtype", [DType.INT64, DType.INT16])
 def test_int32_ends_run_on_onert(tmp_path, dtype):
     ids, table, path = tensor(dtype, 3), weights(5, 2), tmp_path / "a.circle"
     rows = ops.TensorGather()(table, build.cast(ids, DType.INT64))
