@@ -80,7 +80,7 @@ def command(
     quiet: bool,
     **settings: Any,
 ) -> None:
-    """Convert a model to .circle, .tflite or an .nnpkg folder."""
+    """Convert a model to .circle, .tflite, an .nnpkg folder or a C array (.cc)."""
     from lowerpy.tools.convert import convert
 
     if verify:
@@ -104,6 +104,8 @@ def command(
             f"{destination}: {done.operators} operators, {size}, for {done.target}, in "
             f"{done.seconds:.2f} s"
         )
+        if done.arena is not None:
+            click.echo(f"flash {done.size:,} bytes, arena about {done.arena:,} bytes")
         for line in done.quantization.lines() if done.quantization else ():
             click.echo(printable(line))
         for note in done.notes:

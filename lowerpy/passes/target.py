@@ -87,6 +87,7 @@ class Preferences(NamedTuple):
     byte_type: DType = DType.INT8
     activations: tuple[DType, ...] = BYTES
     integer: Callable[[Node[Any], Target], object] | None = None
+    rounds_hybrid_data: bool = True  # Or else hybrid layers take their floats as they are.
 
 
 class Target:

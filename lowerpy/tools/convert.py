@@ -1,6 +1,7 @@
 """Convert a model: import, run the passes, export."""
 
 import gc
+import io
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -40,6 +41,7 @@ _FORMATS: dict[str, Format] = {
     ".tflite": "tflite",
     ".lite": "tflite",
     ".nnpkg": "nnpackage",
+    ".cc": "tflite",
 }
 
 
@@ -58,6 +60,7 @@ class Conversion(NamedTuple):
     will_not_run: list[str]
     state: dict[str, Array]
     quantization: "Report | None" = None
+    arena: int | None = None  # The bytes of RAM that the model needs, where the target can tell.
 
 
 @contextmanager
@@ -90,7 +93,7 @@ def as_model(
 def output_format(destination: Path) -> Format:
     if (format := _FORMATS.get(destination.suffix.lower())) is None:
         raise InvalidInput(
-            f"cannot tell the format of {destination}: end it in .circle, .tflite or .nnpkg"
+            f"cannot tell the format of {destination}: end it in .circle, .tflite, .nnpkg or .cc"
         )
     return format
 
@@ -129,7 +132,7 @@ def convert(
     verify_each: bool = False,
     after_pass: Callable[[Model, PassRecord], None] | None = None,
 ) -> Conversion:
-    """Write `source`, a file or a model, as a .circle or .tflite file or an .nnpkg folder.
+    """Write `source`, a file or a model, as a .circle, .tflite or .cc file or an .nnpkg folder.
 
     target: "onert" (the default for .circle and .nnpkg), "litert" (for .tflite), another of those
         that `lowerpy ops` lists, or a `Target` of your own.
@@ -167,7 +170,8 @@ def convert(
     if not isinstance(source, Model):
         mark_input(source)
         refuse_input(destination)
-    chosen = targets.get(target or targets.DEFAULTS[format])
+    is_array = destination.suffix.lower() == ".cc"
+    chosen = targets.get(target or ("micro" if is_array else targets.DEFAULTS[format]))
     if dims:
         input_shapes = pins.shapes_for(as_model(source, lenient=True), dims, input_shapes)
     if kv_cache and quantize in ("int8", "mixed", "int16"):
@@ -213,7 +217,8 @@ def convert(
         context.notes += state_file.write(destination, context.state)
     warn_will_not_run(destination, context.will_not_run)
     seconds, notes = time.perf_counter() - started, model.notes + context.notes
-    findings = notes, context.will_not_run, context.state, report
+    arena = chosen.arena(model) if chosen.arena else None
+    findings = notes, context.will_not_run, context.state, report, arena
     return Conversion(destination, chosen.name, operators, size, seconds, records, *findings)
 
 
@@ -266,6 +271,13 @@ def _write(
             contents = nnpackage.write(model, folder)
             size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
             check_runs(size, contents.versions)
+    elif destination.suffix.lower() == ".cc":
+        from lowerpy.exporters import c_array
+
+        contents = flatbuffer.write(model, buffer := io.BytesIO(), format)
+        size = buffer.seek(0, os.SEEK_END)
+        check_runs(size, contents.versions)
+        c_array.write(model, buffer.getvalue(), contents.versions, destination)
     else:
         with replacing(destination) as file:
             contents = flatbuffer.write(model, file, format)

@@ -123,6 +123,7 @@ def _in_floats(product: Node, trail: Trail, factors: list[Value], target: Target
         w = recoded(
             constant(w.data, w.dtype, Quantization(scales, zero_points), w.name), DType.INT8
         )
+        x = x if target.prefers.rounds_hybrid_data else _rounded(x)
         layer = ops.Conv2D(**product.op.attributes)
         is_product = is_matmul or (w.shape[1:] == (1, 1, x.shape[-1]) and _takes_each_cell(layer))
         y = _hybrid_product(x, w, target) if is_product else _hybrid_layer(layer, x, w)

@@ -1,7 +1,7 @@
 """What the accelerator gets wrong, and the rules that keep clear of it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ from lowerpy.passes.target import Fault, Target
 from lowerpy.passes.targets.gpu.images import RANK, is_fixed, raised
 from lowerpy.passes.targets.litert import faults as on_cpu
 
+_OF_CPU_OPERATORS = {
+    on_cpu.size_branches_late,
+    on_cpu.compute_output_in_the_run,
+    on_cpu.set_flat_boxes_apart,
+}
 _SAFE_TWICE = (ops.EltwiseAdd, ops.EltwiseMul, ops.TensorConcat)
 
 
@@ -47,7 +52,8 @@ def stride_by_pooling(op: ops.Conv2D, x: Value, w: Value, bias: Value, *, node: 
     """A strided 1x1 convolution with int8 weights  ->  a strided 1x1 pool, and no stride."""
     if not (w.quant and w.shape[1:3] == (1, 1) and max(op.stride) > 1):
         return None
-    picked = ops.MaxPool2D((1, 1), stride=op.stride)(x)
+    is_idle = x.shape[1:3] == node.output.shape[1:3]
+    picked = x if is_idle else ops.MaxPool2D((1, 1), stride=op.stride)(x)
     return node.rebuilt(picked, w, bias, op=op.replace(stride=(1, 1)))
 
 
@@ -75,8 +81,19 @@ def copy_shared_memory(op: Op, *inputs: Value, node: Node, graph: Graph) -> Any:
     return node.rebuilt(*(_copied(x) if x in exposed else x for x in inputs))
 
 
+def list_in_graph_order(model: Model) -> list[str]:
+    def ordered(places: Mapping[str, int]) -> dict[str, int]:
+        return dict(sorted(places.items(), key=lambda entry: entry[1]))
+
+    model.signatures = [
+        signature._replace(inputs=ordered(signature.inputs), outputs=ordered(signature.outputs))
+        for signature in model.signatures
+    ]
+    return []
+
+
 FAULTS = (
-    *(f for f in on_cpu.FAULTS if f.rules and on_cpu.protect_shared_memory not in f.rules),
+    *(fault for fault in on_cpu.FAULTS if not _OF_CPU_OPERATORS.isdisjoint(fault.rules)),
     Fault(
         "The CPU computes in place in a reshaped tensor whose original is still needed",
         "a copy",
@@ -106,6 +123,11 @@ FAULTS = (
         "It declines or aborts on an operator that reads one tensor twice",
         "a copy",
         (copy_repeated_operand,),
+    ),
+    Fault(
+        "`CompiledModel` orders buffers as the graph does, whatever the signature says",
+        "signatures that list their names in the graph's order",
+        amend=list_in_graph_order,
     ),
     Fault("An output that is also an input stays zero", "a copy", (copy_input_to_output,)),
 )

@@ -5,6 +5,7 @@ from lowerpy.ir.op import FIRST
 from lowerpy.passes.legalize import definitions, limits, moving, spatial
 from lowerpy.passes.legalize.limits import BIAS, NAMED_PADDING, UNDILATED, WEIGHTS
 from lowerpy.passes.pinning import ALL_FIXED
+from lowerpy.passes.quantization import storage
 from lowerpy.passes.target import Kernel, Limit, runs
 from lowerpy.passes.targets.gpu import half, images, rewrites
 from lowerpy.passes.targets.gpu.images import is_fixed
@@ -111,6 +112,11 @@ _QUANTIZED_WINDOW = Limit(
     _takes_quantized_weights,
     (spatial.split_groups,),
 )
+_STORED_TABLE = Limit(
+    "a table that is not widened first",
+    lambda node: node.inputs[0].is_constant or not is_fixed(node.inputs[0]),
+    (storage.sink_dequantize,),
+)
 _REFLECTING = Limit("the mode REFLECT", lambda node: node.op.mode == "reflect")
 
 
@@ -175,7 +181,7 @@ KERNELS = _at_rank_four(
         runs("TensorConstantPad", REALS, limits.ONE_SCALE, _CONSTANT_REST, _FINITE_FILL),
         runs("TensorMirrorPad", REALS, _REFLECTING, _CONSTANT_REST),
         runs("TensorUpdateSlice", "f32 i32"),
-        runs("TensorGather", EVERY, limits.UNBATCHED, _BY_VECTOR),
+        runs("TensorGather", f"{EVERY} f16", limits.UNBATCHED, _BY_VECTOR, _STORED_TABLE),
     ]
 )
 

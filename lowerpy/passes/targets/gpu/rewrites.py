@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from lowerpy.ir import Activated, DType, Node, Op, Value, build, ops
+from lowerpy.ir import Activated, Composite, DType, Node, Op, Value, build, ops
 from lowerpy.ir.build import ints
-from lowerpy.passes.legalize import indexing
-from lowerpy.passes.rules import rule
+from lowerpy.passes.legalize import indexing, quantized
+from lowerpy.passes.rules import Note, rule
 from lowerpy.passes.targets.gpu.images import RANK, raised
+
+_PICKING = (ops.TensorReduce, ops.TensorArgReduce, ops.EmbeddingLookup)
 
 
 @rule(ops.TensorSqueeze, ops.TensorUnsqueeze, quantized=True)
@@ -154,3 +156,20 @@ def crop_full_result(
 def widen_by_casting(op: Op, x: Value) -> Value:
     """dequantize(float16)  ->  cast(float16)."""
     return build.cast(x, DType.FLOAT32)
+
+
+@rule(
+    ops.Eltwise,
+    ops.Linear,
+    ops.Windowed,
+    ops.MatMul,
+    ops.Scan,
+    Composite,
+    *_PICKING,
+    quantized=True,
+)
+def compute_bytes_in_float(op: Op, *inputs: Any, node: Node, note: Note) -> Any:
+    """op(int8)  ->  quantize(op(dequantize(int8))). The accelerator cannot widen int16."""
+    if any(x.dtype is DType.INT16 for x in (*node.operands, *node.outputs)):
+        return None
+    return quantized.compute_in_float.function(op, *inputs, node=node, note=note)

@@ -1,6 +1,6 @@
 """LiteRT's GPU accelerator, with LiteRT's CPU kernels for whatever it declines."""
 
-from lowerpy.ir import Composite, ops
+from lowerpy.ir import ops
 from lowerpy.passes.legalize import (
     arithmetic,
     definitions,
@@ -12,17 +12,14 @@ from lowerpy.passes.legalize import (
     types,
 )
 from lowerpy.passes.quantization import storage
-from lowerpy.passes.target import Target
+from lowerpy.passes.target import Preferences, Target
 from lowerpy.passes.targets.gpu import faults, flow, half, kernels, narrow, rewrites
 from lowerpy.passes.targets.litert.target import TARGET as LITERT
 
-_COMPUTING = (
-    *(ops.Eltwise, ops.Linear, ops.Windowed, ops.MatMul, ops.Scan, Composite),
-    *(ops.TensorReduce, ops.TensorArgReduce, ops.EmbeddingLookup),
-)
 # Of the general rewrites, those whose results the accelerator takes.
 _REWRITES = (
     storage.rearrange_stored_weights,
+    storage.hoist_reinterpret,
     rewrites.reshape_for_squeeze,
     rewrites.broadcast_by_tiling,
     rewrites.reverse_by_gathering,
@@ -54,7 +51,7 @@ _REWRITES = (
     spatial.convolve_each_phase,
     definitions.expand,
     types.compute_in_other_integers.on(ops.Comparison, ops.TensorStridedSlice, ops.TensorTile),
-    quantized.compute_in_float.on(*_COMPUTING),
+    rewrites.compute_bytes_in_float,
 )
 
 TARGET = Target(
@@ -63,6 +60,7 @@ TARGET = Target(
     *kernels.LIMITS,
     format="tflite",
     fallback=LITERT,
+    prefers=Preferences(rounds_hybrid_data=False),
     tuning=(flow.PASS, narrow.PASS, half.PASS),
     faults=faults.FAULTS,
     finishing=(faults.PASS,),

@@ -21,7 +21,7 @@ _PREPARED: tuple[tuple[Any, int], ...] = (
 _SOFTMAX_TABLES = 2080
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
@@ -48,14 +48,14 @@ def _prepared(node: Node) -> int:
         # A multiplier and a shift for each channel, which convolutions reserve even for floats.
         w = node.inputs[1]
         if isinstance(op, ops.Convolution) or (w.quant and not w.quant.per_tensor):
-            size += 2 * _aligned(4 * w.static_shape[op.output_axis])
+            size += 2 * aligned(4 * w.static_shape[op.output_axis])
     elif isinstance(op, ops.MatMul):
         copied = [x for x, flag in zip(node.inputs, (op.transpose_a, not op.transpose_b)) if flag]
-        size += sum(_aligned(byte_size(x)) for x in copied)
+        size += sum(aligned(byte_size(x)) for x in copied)
     elif isinstance(op, ops.TensorSoftmax) and node.inputs[0].dtype is DType.INT16:
         size += _SOFTMAX_TABLES
     elif isinstance(op, ops.ReadVariable):
-        size += _aligned(byte_size(node.output))
+        size += aligned(byte_size(node.output))
     return size
 
 
@@ -82,7 +82,7 @@ def _blocks(graph: Graph, start: int, blocks: list[tuple[int, Life]]) -> int:
     for node in graph.nodes:
         step += 1
         first = step
-        blocks += [(_aligned(size), Life(step, step)) for size in _scratch(node)]
+        blocks += [(aligned(size), Life(step, step)) for size in _scratch(node)]
         for inner in node.op.graphs:
             step = _blocks(inner, step, blocks)
         steps.append(Life(first, step))
@@ -90,7 +90,7 @@ def _blocks(graph: Graph, start: int, blocks: list[tuple[int, Life]]) -> int:
     for x, life in lives(graph, graph.nodes).items():
         if not x.is_variable:
             blocks.append(
-                (_aligned(byte_size(x)), Life(steps[life.first].first, steps[life.last].last))
+                (aligned(byte_size(x)), Life(steps[life.first].first, steps[life.last].last))
             )
     return step
 
@@ -105,7 +105,7 @@ def estimate(model: Model) -> int:
     return (
         _planned(blocks)
         + _BASE
-        + sum(_TENSOR + _aligned(byte_size(x)) * x.is_variable for x in values)
+        + sum(_TENSOR + aligned(byte_size(x)) * x.is_variable for x in values)
         + sum(_END + _QUANTIZED_END * bool(x.quant) for x in ends)
         + sum(_OPERATOR + _prepared(node) for node in model.all_nodes())
     )

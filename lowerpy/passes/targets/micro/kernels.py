@@ -47,6 +47,9 @@ _BROADCASTING = Limit(
     lambda node: not node.origin or node.origin.operator != "SELECT",
     (spellings.select_by_broadcasting,),
 )
+_TO_OR_FROM_INT8 = Limit(
+    "int8 on one side", lambda node: DType.INT8 in (node.inputs[0].dtype, node.output.dtype)
+)
 _CONSTANT_BOUNDS = Limit("constant bounds", lambda node: all(x.is_known for x in node.inputs[1:]))
 _PLAIN_CELL = Limit(
     "all four gates, and no peepholes, projection or layer norm",
@@ -73,7 +76,7 @@ KERNELS = [
     runs("EltwiseNot EltwiseAnd EltwiseOr", "bool"),
     runs("Cast", "f32 i32 i16 i8 bool"),
     runs("Quantize", REALS, PER_TENSOR),
-    runs("Quantize", "qi8 qu8", PER_TENSOR),
+    runs("Quantize", "qi8 qu8", PER_TENSOR, _TO_OR_FROM_INT8),
     runs("Dequantize", f"{REALS} qu8", PER_TENSOR, _COMPUTED),
     runs("EltwiseAdd EltwiseSub EltwiseMul", REALS, rank=6),
     runs("EltwiseAdd EltwiseSub EltwiseMul EltwiseDiv", "i32", _UNFUSED, rank=6),

@@ -1,6 +1,8 @@
 """Rewrites of operators that Micro has in only one of their forms."""
 
-from lowerpy.ir import DType, Node, Op, Origin, Value, build, ops
+import math
+
+from lowerpy.ir import DType, Node, Op, Origin, Value, build, constant, ops
 from lowerpy.passes.rules import rule
 
 
@@ -21,3 +23,33 @@ def count_in_int32(op: ops.TensorArgReduce, x: Value) -> Value:
 def index_in_int32(op: Op, x: Value, indices: Value) -> Value:
     """x[i]  ->  x[int32(i)]."""
     return op(x, build.as_index(indices))
+
+
+@rule(ops.EltwisePow)
+def raise_by_logarithm(op: Op, base: Value, exponent: Value) -> Value | None:
+    """x ** e  ->  exp(e * log |x|), with the sign, the NaN and the 1 that a power has."""
+    if not base.dtype.is_float:
+        return None
+    size = ops.EltwiseAbs()(base)
+    y = ops.EltwiseExp()(ops.EltwiseLog()(size) * exponent)
+    parity, one = exponent % 2, constant(1, base.dtype)
+    sign = build.select(build.equal(parity % 1, 0), 1 - parity * 2, math.nan)
+    y = y * build.select(build.less(base, 0), sign, one)
+    return build.select(ops.EltwiseOr()(build.equal(exponent, 0), build.equal(base, 1)), one, y)
+
+
+@rule(ops.EltwiseFloorDiv, ops.EltwiseFloorMod)
+def floor_quotient(op: Op, a: Value, b: Value) -> Value | None:
+    """int32 a // b and a % b  ->  a / b, less 1 where the remainder has the wrong sign."""
+    if a.dtype is not DType.INT32:
+        return None
+    rest = a - (quotient := a / b) * b
+    differs = build.unequal(build.less(rest, 0), build.less(b, 0))
+    steps = build.cast(ops.EltwiseAnd()(differs, build.unequal(rest, 0)), a.dtype)
+    return quotient - steps if isinstance(op, ops.EltwiseFloorDiv) else rest + steps * b
+
+
+@rule(ops.TensorFill, quantized=True)
+def fill_by_broadcasting(op: Op, shape: Value, value: Value, *, node: Node) -> Value:
+    """fill(shape, v)  ->  broadcast(v)."""
+    return build.broadcast(value, node.output.static_shape)

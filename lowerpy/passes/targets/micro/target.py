@@ -6,7 +6,7 @@ from lowerpy.ir import DType, Model
 from lowerpy.passes import schedule
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.target import Fault, Preferences, Target
-from lowerpy.passes.targets.micro import arena, integers, kernels
+from lowerpy.passes.targets.micro import arena, integers, kernels, spellings
 
 
 def keep_first_entry(model: Model, context: Context) -> Counter[str]:
@@ -46,6 +46,9 @@ TARGET = Target(
         integers.quantize_by_way_of_int8,
         integers.compute_in_int16,
         integers.look_up_function,
+        spellings.raise_by_logarithm,
+        spellings.floor_quotient,
+        spellings.fill_by_broadcasting,
     ),
     finishing=(schedule.PASS,),
     arena=arena.estimate,
