@@ -70,6 +70,8 @@ class OnOnert:
         self.session.run()
         logits, *rows = map(self.session.get_output, range(self.session.output_size()))
         for cache, new in zip(caches, rows):
+            if cache.shape[2] == new.shape[2]:  # Values have their positions last.
+                cache, new = cache.swapaxes(2, 3), new.swapaxes(2, 3)
             cache[:, :, position : position + len(tokens)] = new[:, :, : len(tokens)]
         return np.array(logits).ravel()
 

@@ -39,6 +39,7 @@ OPTIMIZE = (
     *quantization.BEFORE_LAYOUT,
     simplify.SIZES,
     simplify.PASS,
+    fuse.ATTENTION,
     fold.MERGE_COMMON,
     layout.PASS,
     simplify.PASS,

@@ -36,7 +36,9 @@ def spelled_out(
     for key in [key for key in shapes if key not in names]:
         pattern = re.escape(key).replace(r"\*", ".*").replace(r"\?", ".")
         if found := [name for name in names if re.fullmatch(pattern, name)]:
-            matched |= dict.fromkeys(found, plain.pop(key))
+            shape = plain.pop(key)
+            # An input that matches by its own name need not match again after a signature's key.
+            matched |= {name: shape for name in found if name.partition(":")[2] not in found}
     return {name: shape for name, shape in matched.items() if name not in plain} | plain
 
 

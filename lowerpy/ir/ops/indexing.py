@@ -6,7 +6,7 @@ import numpy as np
 
 from lowerpy.errors import NotKnown
 from lowerpy.ir.dims import unknown
-from lowerpy.ir.op import FIRST, Op, require
+from lowerpy.ir.op import FIRST, AnyOrder, Op, require
 from lowerpy.ir.types import Array, DType, TensorType
 from lowerpy.ir.value import Value, sizes_in
 
@@ -95,12 +95,13 @@ class TensorScatterND(Op):
         return y
 
 
-class TensorUpdateSlice(Op):
+class TensorUpdateSlice(AnyOrder):
     """`x` with `update` written at `start`, which is moved as far as it takes for the update to
     fit.
     """
 
     only_moves = True
+    per_axis = (2,)
 
     def infer(self, x: Value, update: Value, start: Value) -> TensorType:
         require(

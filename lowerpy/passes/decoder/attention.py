@@ -140,9 +140,17 @@ def bias_at(table: Array, distance: Value, like: Value) -> Value:
 
 
 def attend(
-    layer: Layer, query: Value, keys: Sequence[Value], values: Sequence[Value], bias: Value
+    layer: Layer,
+    query: Value,
+    keys: Sequence[Value],
+    values: Sequence[Value],
+    bias: Value,
+    turned: bool,
 ) -> Value:
-    """The layer over keys and values that lie in parts, which are never joined."""
+    """The layer over keys and values that lie in parts, which are never joined.
+
+    Values that are `turned` have their positions last.
+    """
     _, groups, _, width = keys[0].shape
     steps, total = bias.shape[2:]
     # The queries that share their keys stack up as if they were more steps.
@@ -154,7 +162,9 @@ def attend(
     weights = build.reshape(ops.TensorSoftmax(3)(biased), scores.shape)
     start, terms = 0, []
     for part in values:
-        stop = start + build.static_size(part, TIME)
-        terms.append(ops.MatMul()(build.slice_axis(weights, 3, start, stop), part))
+        stop = start + build.static_size(part, TIME + turned)
+        terms.append(
+            ops.MatMul(transpose_b=turned)(build.slice_axis(weights, 3, start, stop), part)
+        )
         start = stop
     return sum(terms[1:], terms[0])

@@ -57,6 +57,12 @@ class _Step:
         decoder, length = entries.decoder, entries.length
         self.rows, self.in_place = entries.rows, in_place
         self.caches = {y: decoder.argument(x, length, 0) for x, y in decoder.presents.items()}
+        # onert multiplies six times as fast by a matrix whose rows are the sums' terms.
+        values = {layer.values for layer in entries.layers}
+        self.turned = set() if in_place else values - {layer.keys for layer in entries.layers}
+        for present in self.turned:
+            cache = self.caches[present]
+            cache.type = build.move_axis(cache, TIME, -1).type
         self.position = Value(TensorType(DType.INT32, (1,)), "position")
         self.corner = build.vector([0, 0, self.position, 0])
         self.places = self.position + build.ints(range(steps))
@@ -78,18 +84,22 @@ class _Step:
     def parts(self, present: Value, call: Call) -> list[Value]:
         """The cache with the new rows in it, or the cache and then those rows."""
         cache, rows = self.caches[present], call[self.rows[present]]
-        if not self.in_place:
-            return [cache, rows]
         if present not in self.written:
-            self.written[present] = ops.TensorUpdateSlice()(cache, rows, self.corner)
-        return [self.written[present]]
+            if self.in_place:
+                rows = ops.TensorUpdateSlice()(cache, rows, self.corner)
+            elif present in self.turned:
+                rows = build.move_axis(rows, TIME, -1)
+            self.written[present] = rows
+        return [self.written[present]] if self.in_place else [cache, self.written[present]]
 
     def attend(self, layer: attention.Layer, call: Call) -> Value:
         query = call[layer.query]
         if (key := layer.bias.tobytes()) not in self.biases:
             self.biases[key] = attention.bias_at(layer.bias, self.distance, query)
         keys, values = self.parts(layer.keys, call), self.parts(layer.values, call)
-        y = attention.attend(layer, query, keys, values, self.biases[key])
+        y = attention.attend(
+            layer, query, keys, values, self.biases[key], layer.values in self.turned
+        )
         return build.reshape(y, [*query.shape[:-1], -1])
 
 
@@ -99,12 +109,14 @@ def joined(prefill: Graph, decode: Graph) -> Graph:
     It has the shapes of `prefill`, of which `decode` reads and writes the first step.
     """
     inputs = [x.copy() for x in prefill.inputs]
-    shapes = {name: y.shape for name, y in zip(prefill.output_names, prefill.outputs)}
+    shapes = {name: y.static_shape for name, y in zip(prefill.output_names, prefill.outputs)}
     tokens, *others = fed = [x.copy() for x in inputs]
     stepped = decode.inline(build.slice_axis(tokens, 1, 0, 1), *others)
     for at, (name, y) in enumerate(zip(decode.output_names, stepped)):
         if name in shapes:
-            stepped[at] = build.pad(y, [(0, 0), (0, 0), (0, shapes[name][TIME] - 1), (0, 0)])
+            stepped[at] = build.pad(
+                y, [(0, n - own) for n, own in zip(shapes[name], y.static_shape)]
+            )
     filled = [
         prefill[name] if name in shapes else build.filled(y.shape, 0, y.dtype)
         for name, y in zip(decode.output_names, stepped)

@@ -22,8 +22,8 @@ def fix_cache(model: Model, context: Context) -> Counter[str]:
     if not SHORTEST <= length <= LONGEST:
         raise InvalidInput(f"--kv-cache takes from {SHORTEST} to {LONGEST} positions, not {length}")
     steps = min(PREFILL, length // 2) if steps is None else steps
-    if not 1 <= steps <= length:
-        raise InvalidInput(f"--prefill takes from 1 to the cache's {length} tokens, not {steps}")
+    if not 1 <= steps < length:
+        raise InvalidInput(f"--prefill takes from 1 to {length - 1} tokens, not {steps}")
     if len(model.graphs) > 1:
         raise InvalidInput("--kv-cache takes a model with one entry point")
     from lowerpy.passes.decoder.entries import Entries

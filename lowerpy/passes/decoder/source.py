@@ -64,11 +64,13 @@ class Decoder:
 
 def copied_into(y: Value) -> list[Value]:
     """`y` and the values whose elements it may hold unchanged, the nearest first."""
-    found = [y]
+    found, seen = [y], {y}
     for value in found:
         if node := value.node:
             moved = slice(1, 3) if isinstance(node.op, ops.EltwiseSelect) else node.op.moves
-            found += [x for x in node.inputs[moved] if x and x not in found]
+            moved = slice(1) if isinstance(node.op, ops.TensorReinterpret) else moved
+            found += [x for x in node.inputs[moved] if x and x not in seen]
+            seen.update(node.inputs[moved])
     return found
 
 

@@ -1,5 +1,6 @@
 """Fusion: several ops into the one that the target runs best."""
 
+from lowerpy.passes.fuse.attention import ATTENTION as ATTENTION
 from lowerpy.passes.fuse.passes import (
     FUNCTIONS as FUNCTIONS,
     LAYERS as LAYERS,

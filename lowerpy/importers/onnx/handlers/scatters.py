@@ -37,6 +37,8 @@ from lowerpy.ir.build import (
 )
 from lowerpy.ir.op import normalize_axis
 
+# So many rows are written one by one, as a decoder writes its cache. Runtimes do that in place.
+_MAX_SLICES = 4
 _gather = ops.TensorGather()
 _COMBINE = {"none": None, "mul": ops.EltwiseMul(), "max": ops.EltwiseMax(), "min": ops.EltwiseMin()}
 
@@ -106,6 +108,11 @@ def scatter_elements(
     return build.reshape(scattered(flattened(x), rows, flattened(updates), reduction), x.shape, x)
 
 
+def _written(x: Value, part: Value, axis: int, start: Value) -> Value:
+    corner = vector(start if a == axis else 0 for a in range(x.rank))
+    return ops.TensorUpdateSlice()(x, part, corner)
+
+
 def _assigned(x: Value, vectors: Sequence[Value], updates: Value, axis: int = 0) -> Value:
     """`x` with `updates` on a grid, one axis at a time, so that only the vectors
     have to be sorted.
@@ -125,6 +132,13 @@ def _assigned(x: Value, vectors: Sequence[Value], updates: Value, axis: int = 0)
     count, gather = length(x, axis), ops.TensorGather(axis)
     rows = from_start(vector, count)
     middle = _assigned(gather(x, rows), vectors, updates, axis + 1)
+    if isinstance(vector.size, int) and 0 < vector.size <= _MAX_SLICES and x.dtype.is_float:
+        for at in range(vector.size):
+            row, start = (
+                build.slice_axis(*part, at, at + 1) for part in ((middle, axis), (rows, 0))
+            )
+            x = _written(x, row, axis, start)
+        return x
     sources = scattered(iota(count), rows, places(rows, 0) + count)
     return shaped(gather(build.concat([x, middle], axis), sources), x.shape)
 
@@ -152,6 +166,8 @@ def tensor_scatter(
     is one.
     """
     axis = normalize_axis(axis, cache.rank)
+    if mode == "linear" and starts and starts.size == cache.shape[0] == 1:
+        return _written(cache, update, axis, starts)
     distance = places(cache, axis)
     if starts:
         distance = distance - build.unsqueeze(as_index(starts), range(1, cache.rank))

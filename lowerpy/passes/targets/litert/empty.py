@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from lowerpy.ir import Dim, Model, Node, Op, Size, Value, build, dims, ops
+from lowerpy.passes.decoder.notes import note_empty_outputs
 from lowerpy.passes.legalize.empty import compute_on_a_stand_in
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Fault
@@ -70,6 +71,7 @@ def _note_empty_batches(model: Model) -> Iterator[str]:
 
 
 FAULTS = (
+    Fault("The Python binding cannot read an empty output", "a note", amend=note_empty_outputs),
     Fault(
         "`MEAN` of nothing is NaN, where onnxruntime gives 0",
         "a sum, divided by at least 1",

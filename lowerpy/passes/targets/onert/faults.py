@@ -7,6 +7,7 @@ from lowerpy.ir import DType, Graph, Model, Node, Op, Value, build, constant, op
 from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.folding import folded
 from lowerpy.ir.graph import nodes_behind
+from lowerpy.passes.decoder.notes import note_growing_cache
 from lowerpy.passes.interface import state
 from lowerpy.passes.legalize import decisions, rounding
 from lowerpy.passes.legalize.faults import Output
@@ -293,6 +294,7 @@ FAULTS = (
         affects=_is_float_lstm,
         refuses=True,
     ),
+    Fault("An input cannot be resized to be empty", "a note", amend=note_growing_cache),
     Fault("The Python binding cannot resize a uint8 input", "a note", amend=_note_byte_inputs),
     Fault(
         "It fails on an output declared as dynamic whose shape only the run tells",
