@@ -4,22 +4,27 @@ import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from lowerpy.errors import InvalidInput, NotKnown, Unsupported
+from lowerpy.errors import InvalidInput, Unsupported
 from lowerpy.exporters import acl, cpp
 from lowerpy.exporters.cpp.generator import Backend
 from lowerpy.exporters.native.folder import HEADING
 from lowerpy.exporters.native.program import Options
 from lowerpy.files import PathLike, keeping_inputs, replacing_folder
 from lowerpy.importers import require_unchanged
-from lowerpy.ir import DType, Model, Value, edit, ops
+from lowerpy.ir import Array, DType, Model, Value, edit, ops
 from lowerpy.ir.entries import entry_point
 from lowerpy.passes.findings import Findings
-from lowerpy.passes.manager import Context, PassRecord
+from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.targets import native
+from lowerpy.tools import state_file
 from lowerpy.tools.convert import Shapes, as_model, young_collections_only
+
+if TYPE_CHECKING:
+    from lowerpy.tools.data import Channels, Data
+    from lowerpy.tools.quantize import Report
 
 MAX_THREADS = 256
 # NAME.h is on the include path, where it would hide a system header.
@@ -32,7 +37,7 @@ _TAKEN_NAMES = (
 
 class Compilation(NamedTuple):
     """What a compilation did. Sizes are in bytes; `peak` is the most tensor memory that is alive at
-    once.
+    once. `state` and `quantization` are as in a `Conversion`.
     """
 
     destination: Path
@@ -43,6 +48,8 @@ class Compilation(NamedTuple):
     seconds: float
     passes: list[PassRecord]
     notes: list[str]
+    state: dict[str, Array]
+    quantization: "Report | None"
 
 
 @keeping_inputs()
@@ -58,32 +65,68 @@ def compile(
     embed: bool = False,
     name: str = "model",
     threads: int = 1,
+    io_type: IoType = None,
+    state: str | None = None,
+    quantize: str | None = None,
+    data: "Data | None" = None,
+    min_sqnr: float | None = None,
+    keep_float: str | Sequence[str] = (),
+    ranges: PathLike | None = None,
+    save_ranges: PathLike | None = None,
+    mean: "Channels" = None,
+    std: "Channels" = None,
+    bgr: bool = False,
+    progress: bool = False,
 ) -> Compilation:
-    """Write `source`, a file or a model, to the folder `destination` as C++ with a parameter file.
+    """Write `source`, a file or a model, to the folder `destination` as a C++ project.
 
     backend: "cpp", which needs only Eigen, or "acl" for Arm Compute Library.
     acl_device: "neon" (the default) or "opencl".
-    input_shapes: shapes by input name. Every dynamic size has to be pinned.
+    input_shapes: shapes by input name. A dynamic batch becomes 1; other sizes have to be pinned.
     channels_last: turn image inputs and outputs to NHWC: all of them, or those named.
     signature: the entry point to compile, of a model that has several.
     embed: write code for a bare microcontroller, with a C header and the weights as constants.
     name: what the files, functions and library are called, so that several models can be linked.
     threads: how many threads a run uses.
+    io_type, state, quantize and those after it: as for `convert`.
 
     A model given as `source` is not changed. On any error, `destination` stays as it was.
     """
     started = time.perf_counter()
     options = _checked(Options(name, embed, threads), backend)
     destination, generator = Path(destination), _backend(backend, acl_device, embed)
+
+    def arena(model: Model) -> int:
+        return 0 if context.will_not_run else generator.arena(model, options)
+
     context = Context(
-        native.target(backend), input_shapes=input_shapes, channels_last=channels_last
+        native.target(backend, arena),
+        input_shapes=input_shapes,
+        channels_last=channels_last,
+        io_type=io_type,
+        state=state,
     )
     with young_collections_only():
         model = as_model(source, input_shapes)
         _keep_one_entry(model, signature)
         edit.require_imported(model)
         plan = Plan(model, context)
-        records = plan.run(until="tune")
+        records: list[PassRecord] = []
+        report = None
+        if quantize or keep_float or ranges or save_ranges or min_sqnr or data is not None:
+            from lowerpy.tools import quantize as quantizer
+
+            if quantize in ("w8", "w4", "float16"):
+                raise InvalidInput(
+                    f"C++ code holds a float layer's weights as float32, so {quantize} would save "
+                    "nothing; use int8, mixed or int16"
+                )
+            request = quantizer.Request(
+                quantize, data, min_sqnr, keep_float, ranges, save_ranges, mean, std, bgr, progress
+            )
+            records, report = quantizer.quantize(plan, request)
+            context.notes += report.warnings
+        records += plan.run(until="tune")
         _require_fixed_shapes(model)
         records += plan.run()
         if context.will_not_run:
@@ -94,8 +137,11 @@ def compile(
             sizes = generator.write(model, folder, options)
             _refuse_overwriting(folder, destination, name)
             require_unchanged(model)
+            if context.state:
+                context.notes += state_file.write(folder / name, context.state)
     seconds = time.perf_counter() - started
-    return Compilation(destination, backend, *sizes, seconds, records, model.notes + context.notes)
+    findings = model.notes + context.notes, context.state, report
+    return Compilation(destination, backend, *sizes, seconds, records, *findings)
 
 
 def _checked(options: Options, backend: str) -> Options:
@@ -161,10 +207,6 @@ def _is_fixed(x: Value) -> bool:
 
 
 def _require_fixed_shapes(model: Model) -> None:
-    if free := [x for x in model.main.inputs if not x.type.is_static]:
-        raise NotKnown(
-            f"C++ needs fixed shapes; pin {', '.join(map(str, free))} with --input-shape"
-        )
     causes = Findings()
     for node in model.all_nodes():
         is_cause = all(map(_is_fixed, node.operands)) and not all(map(_is_fixed, node.outputs))

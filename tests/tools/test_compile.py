@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support.embedded import Quantized
 from support.graphs import f32, model_of, weights
 
 import lowerpy
 from lowerpy.cli import main
-from lowerpy.ir import Graph, Model, Signature, build, constant, ops
+from lowerpy.ir import DType, Graph, Model, Signature, build, constant, ops
 
 MODELS = Path(__file__).parents[2] / "models"
 
@@ -38,6 +39,26 @@ def test_a_residual_is_overwritten(tmp_path):
         narrow = ops.FullyConnected()(y := ops.Tanh()(y), weights(16, 256, seed=seed))
         y = ops.FullyConnected()(narrow, weights(256, 16, seed=seed)) + y
     assert lowerpy.compile(model_of([x], [y]), tmp_path).arena == 2 * 16 * 256 * 4
+
+
+def test_integer_layers_run_in_little_more_than_one_tensor(tmp_path):
+    make = Quantized(DType.INT8)
+    y = make.input(1, 64, 64, 16)
+    for _ in range(2):
+        y = ops.TensorConstantPad()(y, build.ints([[0, 0], [1, 1], [1, 1], [0, 0]]))
+        y = ops.DepthwiseConv2D()(y, *make.weights(y, 1, 3, 3, 16, axis=3), like=make.type())
+        y = ops.Conv2D()(y, *make.weights(y, 16, 1, 1, 16), like=make.type())
+    model = model_of(make.inputs, [ops.MaxPool2D((64, 64))(y)])
+    assert lowerpy.compile(model, tmp_path, embed=True).arena < 1.1 * 64 * 64 * 16
+
+
+def test_branches_are_ordered_for_memory(tmp_path):
+    x = f32(64, 4)
+    wide = [ops.FullyConnected()(x, weights(256, 4, seed=seed)) for seed in range(4)]
+    narrow = [ops.FullyConnected()(y, weights(2, 256)) for y in wide]
+    model = model_of([x], [build.concat(narrow, 1)])
+    model.main.nodes = [y.node for y in (*wide, *narrow, *model.main.outputs)]
+    assert lowerpy.compile(model, tmp_path).arena < 2 * 64 * 256 * 4
 
 
 def test_version_1_of_the_parameter_file(tmp_path):
@@ -105,7 +126,14 @@ def test_one_signature_is_compiled(tmp_path):
     [
         ("--input-shape image=1,3,32,32", 0, "of parameters, an arena of"),
         ("--input-shape image=1,3,32,32 --backend acl --acl-device opencl", 0, "of parameters"),
-        ("", 1, "pin 'image' f32[batch,3,32,32] with --input-shape"),
+        ("", 0, "so the batch of 'image' is 1"),
+        ("--embed --name door", 0, "of parameters"),
+        ("--name ../door", 1, "cannot name C code"),
+        ("--name math", 1, "would clash"),
+        ("--threads 0", 1, "from 1 to"),
+        ("--embed --threads 2", 1, "embedded code has no threads"),
+        ("--quantize int8", 1, "needs real samples"),
+        ("--quantize w8", 1, "would save nothing"),
         ("--acl-device opencl", 1, "add --backend acl"),
     ],
 )

@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
-from lowerpy.exporters.cpp import control, indexing, movement, products, recurrent, reductions
+from lowerpy.exporters.cpp import (
+    control,
+    indexing,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    separable,
+)
 from lowerpy.exporters.cpp.generator import Backend
 from lowerpy.exporters.cpp.integer import layers, rows
 
@@ -16,8 +24,9 @@ BACKEND = Backend(
         *products.LOWERINGS,
         *recurrent.LOWERINGS,
         *reductions.LOWERINGS,
+        *separable.LOWERINGS,
     ],
-    rules=[products.pad_in_convolution, products.add_residual_in_product],
+    rules=[products.pad_in_convolution, products.add_residual_in_product, separable.fuse_separable],
     kernels=[Path(__file__).with_name("kernels")],
 )
 # Its own simd.h stands in for the one that needs Eigen.

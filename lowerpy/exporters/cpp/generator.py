@@ -20,7 +20,7 @@ Lowering = tuple[Any, Callable[..., View | list[View] | None]]
 
 
 class Backend(NamedTuple):
-    """`rules` prepare each graph, and `kernels` are the folders of C++ files."""
+    """`rules` prepare each graph in turn, and `kernels` are the folders of C++ files."""
 
     lowerings: Sequence[Lowering]
     rules: Sequence[Rule]
@@ -31,8 +31,19 @@ class Backend(NamedTuple):
 
         It is changed.
         """
+        return folder.write(*self._generate(model, options), self.kernels, destination)
+
+    def arena(self, model: Model, options: Options) -> int:
+        """The bytes that `write` would plan. The model is not changed."""
+        program, _, outputs = self._generate(model.copy(), options)
+        return folder.plan(program, outputs).arena
+
+    def _generate(
+        self, model: Model, options: Options
+    ) -> tuple[Program, folder.Interface, folder.Interface]:
         for graph in model.all_graphs():
-            rewrite(graph, self.rules)
+            for rule in self.rules:
+                rewrite(graph, [rule])
         main = model.main
         results = [y for node in model.all_nodes() for y in node.outputs if y.quant]
         largest = max((math.prod(y.static_shape) * y.dtype.bits // 8 for y in results), default=0)
@@ -41,7 +52,7 @@ class Backend(NamedTuple):
         outputs = [generator.as_output(y) for y in generator.lower(main, inputs)]
         named_inputs = [(x.name, view, x.quant) for x, view in zip(main.inputs, inputs)]
         named_outputs = list(zip(main.output_names, outputs, (y.quant for y in main.outputs)))
-        return folder.write(generator, named_inputs, named_outputs, self.kernels, destination)
+        return generator, named_inputs, named_outputs
 
 
 class Generator(Program):

@@ -77,7 +77,7 @@ def window(op: ops.Windowed, x: View, taps: tuple[int, ...], y: View) -> str:
     return braces([x.shape[0], *map(braces, axes)])
 
 
-def _panels(program: Program, matrix: View) -> View:
+def panels(program: Program, matrix: View) -> View:
     """A matrix [depth, outputs] as the product kernel reads it: laid out now if it
     is a constant.
     """
@@ -87,9 +87,9 @@ def _panels(program: Program, matrix: View) -> View:
         data = np.pad(data, [(0, 0), (0, -outputs % PANEL)]) if outputs % PANEL else data
         key = (str(matrix), matrix.shape, matrix.strides)
         return program.constant(data.reshape(depth, shape[0], PANEL).swapaxes(0, 1), key)
-    panels = program.new(DType.FLOAT32, shape)
-    program.call("product.h", "pack", depth, outputs, *matrix.strides, matrix, panels)
-    return panels
+    packed = program.new(DType.FLOAT32, shape)
+    program.call("product.h", "pack", depth, outputs, *matrix.strides, matrix, packed)
+    return packed
 
 
 def as_rows(program: Program, x: View, width: int) -> View:
@@ -118,13 +118,13 @@ def linear(program: Program, node: Node[ops.Linear], *operands: Any) -> View:
         program.allow_overwriting(y, [residual])
     width = outputs // groups
     for group in range(groups):
-        panels = _panels(program, w.viewing(w.part(0, group * width, width).cells.T))
+        laid_out = panels(program, w.viewing(w.part(0, group * width, width).cells.T))
         columns = [
             view and loops.reshape(program, view, [-1]).part(0, group * width, width)
             for view in (bias, residual, y)
         ]
         sizes = inputs, width, x.strides[0], outputs
-        product = braces([*sizes, x.part(1, group * inputs, inputs), panels, *columns, clamp(op)])
+        product = braces([*sizes, x.part(1, group * inputs, inputs), laid_out, *columns, clamp(op)])
         if groups == 1 and winograd.pays(program, op, w, taps, y):
             winograd.convolve(program, w, y, kernel[1:], product)
         else:
@@ -143,8 +143,8 @@ def matmul(program: Program, node: Node[ops.MatMul], a: View, b: View) -> View:
     elif depth > 1 and a.strides[-1] != 1:
         a = loops.copy(program, a)
     with each_matrix(program, results) as matrix:
-        a, panels, part = matrix(a), _panels(program, matrix(b)), matrix(results)
-        product = [depth, width, a.strides[0], width, a, panels, None, None, part, "{}"]
+        a, laid_out, part = matrix(a), panels(program, matrix(b)), matrix(results)
+        product = [depth, width, a.strides[0], width, a, laid_out, None, None, part, "{}"]
         program.call("product.h", "multiply", part.size // width, braces(product))
     return y
 

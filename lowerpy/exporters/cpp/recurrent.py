@@ -9,6 +9,7 @@ from lowerpy.exporters.cpp.generator import Generator, Lowering
 from lowerpy.exporters.native import loops
 from lowerpy.exporters.native.memory import View
 from lowerpy.ir import Activation, Graph, Node, TensorType, Value, build, ops
+from lowerpy.passes.targets.native.state import StoreState
 
 
 def _inline(
@@ -98,4 +99,11 @@ def svdf(generator: Generator, node: Node[ops.SVDF], *operands: Any) -> View:
     return y
 
 
-LOWERINGS: list[Lowering] = [(ops.SequenceLSTM, lstm), (ops.SVDF, svdf)]
+def store_state(generator: Generator, node: Node[StoreState], *operands: View) -> list[View]:
+    results, pairs = operands[: node.op.count], operands[node.op.count :]
+    for variable, value in zip(pairs[::2], pairs[1::2]):
+        loops.assign(generator, variable, value)
+    return list(results)
+
+
+LOWERINGS: list[Lowering] = [(ops.SequenceLSTM, lstm), (ops.SVDF, svdf), (StoreState, store_state)]

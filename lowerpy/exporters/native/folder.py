@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lowerpy.exporters.native import arena, params
-from lowerpy.exporters.native.memory import POINTER, View, braces, c_type
+from lowerpy.exporters.native.memory import POINTER, Buffer, View, braces, c_type
 from lowerpy.exporters.native.program import Options, Program
 from lowerpy.ir import Quantization
 
@@ -27,10 +27,8 @@ class Sizes(NamedTuple):
     peak: int
 
 
-def write(
-    program: Program, inputs: Interface, outputs: Interface, kernels: Sequence[Path], folder: Path
-) -> Sizes:
-    """`kernels` are the folders in which to look for the program's headers."""
+def plan(program: Program, outputs: Interface) -> Sizes:
+    """End the program, and give each buffer that it uses an offset."""
     program.emit("", uses="".join(str(view) for _, view, _ in outputs))
     for buffer in program.buffers:
         if buffer.role in ("input", "state"):
@@ -41,12 +39,21 @@ def write(
     used = sorted(
         (buffer for buffer in program.buffers if buffer.first >= 0), key=lambda buffer: buffer.first
     )
-    constants = [buffer for buffer in used if buffer.role == "constant"]
-    sizes = Sizes(
-        params.place(constants),
-        *arena.plan([buffer for buffer in used if buffer.role != "constant"]),
-    )
+    variables = [buffer for buffer in used if buffer.role != "constant"]
+    return Sizes(params.place(_constants(program)), *arena.plan(variables))
 
+
+def _constants(program: Program) -> list[Buffer]:
+    """In the order of their first use."""
+    used = (buffer for buffer in program.buffers if buffer.first >= 0 and buffer.role == "constant")
+    return sorted(used, key=lambda buffer: buffer.first)
+
+
+def write(
+    program: Program, inputs: Interface, outputs: Interface, kernels: Sequence[Path], folder: Path
+) -> Sizes:
+    """`kernels` are the folders in which to look for the program's headers."""
+    sizes, constants = plan(program, outputs), _constants(program)
     options, files = program.options, _kernel_files(program.headers, kernels)
     fields = _source_fields(program) | _names(options)
     fields |= {"inputs": _tensors(inputs, options), "outputs": _tensors(outputs, options)}

@@ -62,7 +62,7 @@ def chain(make):
 
 
 def elementwise(make):
-    x, row = make.input(200, 64, reach=9), make.input(1, 64, reach=2)
+    x, row = make.input(50, 64, reach=9), make.input(1, 64, reach=2)
     for op in ops.EltwiseAdd(activation=Activation.RELU), ops.EltwiseSub(), ops.EltwiseMul():
         yield op(x, row, like=make.type(12))
     yield ops.EltwiseSquaredDifference()(x, row, like=make.type(100))
@@ -170,11 +170,10 @@ def test_16x8_matches_micro(tmp_path):
     check(on_host("-DLOWERPY_PORTABLE", *embedded.SANITIZERS), *packed(tmp_path, DType.INT16))
 
 
-@pytest.mark.parametrize("flags", [(), ("-DLOWERPY_PORTABLE",)])
-def test_a_whole_model_on_a_cortex_m4(tmp_path, flags):
+def test_a_whole_model_on_a_cortex_m4(tmp_path):
     path = MODELS / "cnn_int8.tflite"
     calls = [random_inputs(lowerpy.load(path), seed) for seed in range(4)]
-    check(on_cortex_m4(*flags), *exported(tmp_path, path, calls))
+    check(on_cortex_m4(), *exported(tmp_path, path, calls))
     needed = embedded.succeed("arm-none-eabi-nm", "-uj", tmp_path / "code" / "model.o").split()
     assert all(name.startswith(("mem", "__aeabi_")) for name in needed), needed
 

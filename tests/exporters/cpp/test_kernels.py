@@ -9,6 +9,7 @@ from support.graphs import f32, model_of, tensor, weights
 
 from lowerpy.ir import Activation, DType, Graph, Model, build, constant, ops
 from lowerpy.passes.targets import native as table
+from lowerpy.passes.targets.native.state import StoreState
 
 # Complex and random numbers, a shape that depends on the data, and an op that only ever takes a
 # constant.
@@ -31,7 +32,8 @@ def test_every_op(sanitized):
 
 
 def test_the_table_names_only_real_ops():
-    assert [row for row in table.target("cpp").table if not hasattr(ops, row.split(".")[0])] == []
+    unknown = [row for row in table.target("cpp").table if not hasattr(ops, row.split(".")[0])]
+    assert unknown == [StoreState.__name__]
 
 
 def add_products(pack):
@@ -63,6 +65,32 @@ def test_tiles_and_borders(request, flavour):
     native.add_windowed(pack, 60)
     add_products(pack)
     pack.check(request.getfixturevalue(flavour))
+
+
+def test_winograd_and_bands_on_threads(tmp_path):
+    pack = native.Pack()
+    for shape, outputs, padding in ((2, 13, 18, 21), 37, "same"), ((1, 30, 27, 64), 64, "valid"):
+        x, w = pack.floats(*shape), weights(outputs, 3, 3, shape[3])
+        y = ops.Conv2D(padding=padding)(x, w, weights(outputs))
+        pack.expect(
+            ops.EltwiseAdd(activation=Activation.RELU)(y, ops.Tanh()(pack.floats(*y.shape)))
+        )
+    spiked = np.ones((1, 16, 16, 16), np.float32)
+    spiked[0, 3, 4, 5], spiked[0, 12, 9, 1] = np.inf, np.nan
+    pack.expect(ops.Conv2D()(pack.input(spiked), weights(16, 3, 3, 16)))
+    pack.expect(ops.MaxPool2D((3, 3))(ops.DepthwiseConv2D()(x, weights(1, 3, 3, 64))))
+    pack.expect(ops.FullyConnected()(pack.floats(3, 300), weights(500, 300)))
+    image = pack.floats(2, 37, 30, 8)
+    for taps, stride, padding in (3, 1, "same"), (5, 2, ((7, 1), (0, 2))):
+        wide = ops.Conv2D(activation=Activation.RELU6)(image, weights(70, 1, 1, 8, seed=taps))
+        layer = ops.DepthwiseConv2D(stride=(stride, stride), padding=padding)
+        y = ops.Conv2D()(layer(wide, weights(1, taps, taps, 70)), weights(8, 1, 1, 70), weights(8))
+        pack.expect(y + image if stride == 1 else y)
+    y = ops.DepthwiseConv2D(dilation=(2, 1))(pack.floats(1, 70, 50, 48), weights(1, 3, 3, 48))
+    pack.expect(ops.Conv2D()(y, weights(5, 1, 1, 48)))
+    workshop = native.host(tmp_path, "-fsanitize=address", "-DCMAKE_BUILD_TYPE=None")
+    code = pack.check(workshop, calls=3, threads=3)
+    assert (code.count("convolve_3x3("), code.count("separable(")) == (3, 3)
 
 
 def test_functions_are_exact_over_their_range(release):

@@ -94,10 +94,11 @@ def _first_cells(op: ops.Windowed, x: View, taps: tuple[int, ...], y: View) -> A
         for steps, stride, (before, _) in zip(y.shape[1:3], op.stride, pads)
     )
     rows = np.add.outer(np.arange(x.shape[0]) * height, down)
-    return np.add.outer(rows * width, across).ravel()
+    cells: Array = np.add.outer(rows * width, across)
+    return cells.ravel()
 
 
-def _layer_scaling(program: Program, node: Node[ops.Linear], part: slice = slice(None)) -> str:
+def _layer_scaling(program: Program, node: Node[Any], part: slice = slice(None)) -> str:
     (x, w, bias, *_), y = node.inputs, node.output
     is_dense = isinstance(node.op, ops.FullyConnected)
     each = factors(x, w, scale(y), is_dense or w.dtype is DType.UINT8)

@@ -2,10 +2,14 @@
 table.
 """
 
-from lowerpy.ir import Node, ops
+from collections.abc import Callable
+
+from lowerpy.ir import DType, Model, Node, ops
+from lowerpy.ir.quantization import BYTES
+from lowerpy.passes import schedule
 from lowerpy.passes.legalize import limits
-from lowerpy.passes.target import Kernel, Limit, Target, runs
-from lowerpy.passes.targets.native import integer
+from lowerpy.passes.target import Kernel, Limit, Preferences, Target, runs
+from lowerpy.passes.targets.native import integer, state
 
 FLOATS = "f32 f64"
 INTEGERS = "i8 i16 i32 i64 u8 u16 u32 u64"
@@ -84,9 +88,20 @@ KERNELS = [
     *_moving("qi8 qu8 qi16", limits.PER_TENSOR, limits.ONE_SCALE),
     runs("If While CallOnce VariableHandle ReadVariable AssignVariable", "any"),
     runs("Call", "any", Limit("effects, or else it is inlined", lambda node: node.op.has_effects)),
+    runs("StoreState", "any"),
     *integer.KERNELS,
 ]
 
 
-def target(backend: str) -> Target:
-    return Target(backend, KERNELS, NOT_CONSTANT)
+def target(backend: str, arena: Callable[[Model], int] | None = None) -> Target:
+    """`arena` tells whether another order of the operators really saves memory."""
+    return Target(
+        backend,
+        KERNELS,
+        NOT_CONSTANT,
+        prefers=Preferences(activations=(*BYTES, DType.INT16)),
+        fixed_shapes=True,
+        rewrites=[state.spell_out_recurrence],
+        finishing=(schedule.PASS,),
+        arena=arena,
+    )
