@@ -17,7 +17,6 @@ constexpr Index kBlockFloats = 32 * 1024;    // Of x: these stay in the cache wh
 constexpr Index kBlockStep = 24;             // Every height of tile divides this.
 
 constexpr Index kLine = kPanel * sizeof(float);
-
 struct Job : Product {
   const Window* window;  // Null for a plain product.
   const float* zeros;
@@ -95,6 +94,12 @@ class Tile {
 
   LOWERPY_INLINE void finish(Index first, Index count) {
     const Vector low = broadcast(job_.clamp.low), high = broadcast(job_.clamp.high);
+    if (!job_.residual && count >= Rows && lanes(Vectors - 1) >= kLanes) {
+      float* y = job_.y + first * job_.y_stride + column_;
+      LOWERPY_UNROLL for (int r = 0; r < Rows; ++r)
+        LOWERPY_UNROLL for (int v = 0; v < Vectors; ++v) store(y + r * job_.y_stride + v * kLanes, pmin(pmax(sums_[r][v], low), high));
+      return;
+    }
     LOWERPY_UNROLL for (int r = 0; r < Rows; ++r) {
       if (r >= count) break;
       LOWERPY_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -131,7 +136,7 @@ class Tile {
 
 // The job is a copy so that the compiler can tell that storing results does not change it.
 template <int Rows, int Vectors>
-[[gnu::noinline]] void compute_tiles(const Job job, Index column, Index first, Index end) {
+[[gnu::noinline]] void compute_tiles(const Job job, Index column, Index first, Index end, Index turn = 0) {
   Pixel pixel{};
   if (const Window* window = job.window) {
     const Index row = first / window->columns.steps;
@@ -139,7 +144,7 @@ template <int Rows, int Vectors>
   }
   // Each of the first tiles fetches one of the panels that follow, which may be the next layer's.
   constexpr Index panels = (Vectors * kLanes + kPanel - 1) / kPanel;
-  for (Index turn = 0; first < end; first += Rows, ++turn) {
+  for (; first < end; first += Rows, ++turn) {
     const Index coming = column / kPanel + (Rows > 1 && turn < panels ? panels + turn : 0);
     Tile<Rows, Vectors> tile(job, column, reinterpret_cast<std::uintptr_t>(job.weights) + coming * job.depth * kLine);
     if (job.window) {
@@ -152,25 +157,30 @@ template <int Rows, int Vectors>
   }
 }
 
-// The widest strip of the result that starts at `column`, for the rows from `first` to `end`.
+// The strip of `vectors` vectors that starts at `column`, for the rows from `first` to `end`.
 template <int Vectors = kWidestTile>
-void compute_strip(const Job& job, Index column, Index first, Index end) {
+void compute_strip(const Job& job, Index column, Index vectors, Index first, Index end) {
   if constexpr (Vectors > 1)
-    if (job.outputs - column <= (Vectors - 1) * kLanes) return compute_strip<Vectors - 1>(job, column, first, end);
-  constexpr int rows = 2 * Vectors > kWidestTile ? 6 : 8;
+    if (vectors < Vectors) return compute_strip<Vectors - 1>(job, column, vectors, first, end);
+  constexpr int rows = Vectors == kWidestTile ? 6 : 8;
   // A single row is slow, so a few spare rows share out the last whole tile's.
   const Index spare = (end - first) % rows;
   if (end - first < 3) return compute_tiles<1, Vectors>(job, column, first, end);
   const Index lower = spare == 0 || spare > 4 ? 0 : spare < 3 && rows == 6 ? std::min(spare + rows, end - first) : spare;
   compute_tiles<rows, Vectors>(job, column, first, end - lower);
-  if (lower) compute_tiles<4, Vectors>(job, column, end - lower, end);
+  if (lower) compute_tiles<4, Vectors>(job, column, end - lower, end, (end - lower - first) / rows);
 }
 
 void compute_part(const Job& job, Index first, Index end, Index first_column, Index end_column) {
   const Index block = std::max<Index>(kBlockFloats / kBlockStep / std::max<Index>(job.inputs, 1), 9) * kBlockStep;
   for (; first < end; first += block)
-    for (Index column = first_column; column < end_column; column += kWidestTile * kLanes)
-      compute_strip(job, column, first, std::min(first + block, end));
+    for (Index column = first_column; column < end_column;) {
+      // Two strips of three vectors are faster than one of four and one or two.
+      const Index rest = (end_column - column + kLanes - 1) / kLanes;
+      const Index vectors = kWidestTile == 4 && (rest == 5 || rest == 6 || rest == 9) ? 3 : std::min<Index>(rest, kWidestTile);
+      compute_strip(job, column, vectors, first, std::min(first + block, end));
+      column += vectors * kLanes;
+    }
 }
 
 // Threads divide the larger operand between them.
