@@ -7,7 +7,7 @@ from lowerpy.ir import DType, Graph, Node, Op, Value, build, ops
 from lowerpy.passes.legalize import limits, moving
 from lowerpy.passes.operands import label
 from lowerpy.passes.rules import rule
-from lowerpy.passes.target import Limit
+from lowerpy.passes.target import Fault, Limit
 
 TYPES = "f32 f16 i64 i32 i16 i8 u8 i4 u4 bool string qi64 qi32 qi16 qi8 qu8 qi4 qu4"
 # Ops that luci has no builder for. Only some of its revisions have SIGN.
@@ -78,12 +78,15 @@ def _has_agreeing_subgraphs(node: Node) -> bool:
 
 
 _TYPES = frozenset(TYPES.split())
-EVERYWHERE = (
-    Limit(
-        "no float64, complex or wide unsigned type",
-        lambda node: _TYPES.issuperset(map(label, (*node.operands, *node.outputs))),
-    ),
-    limits.NO_BLOCKS,
+KNOWN_TYPES = Limit(
+    "no float64, complex or wide unsigned type",
+    lambda node: _TYPES.issuperset(map(label, (*node.operands, *node.outputs))),
+)
+# Without its blocks a source's own layer would be eight times as large, and round otherwise.
+IGNORED_BLOCKS = Fault(
+    "luci ignores scales in blocks",
+    "float arithmetic, or for a TFLite or circle source's own operator a warning",
+    affects=lambda node: not limits.NO_BLOCKS.holds(node),
 )
 _CONSTANT_SIZES = Limit("constant sizes", _has_constant_sizes, (moving.slice_with_strides,))
 _FIXED_AXES = Limit(

@@ -2,6 +2,7 @@
 
 from lowerpy.formats.operators import BY_BUILTIN
 from lowerpy.ir import DType, Node, ops
+from lowerpy.passes.legalize import limits
 from lowerpy.passes.operands import row_name
 from lowerpy.passes.target import Kernel, Target
 from lowerpy.passes.targets.generic import luci, portable
@@ -25,7 +26,7 @@ def _keeps(node: Node, is_made_for_it: bool) -> bool:
         is_read = name not in luci.LACKING
     if not is_read or (name in luci.NO_INT8 and node.inputs[0].dtype is DType.INT8):
         return False
-    return all(limit.holds(node) for limit in luci.EVERYWHERE + luci.BY_OP.get(name, ()))
+    return all(limit.holds(node) for limit in (luci.KNOWN_TYPES, *luci.BY_OP.get(name, ())))
 
 
 TARGET = Target(
@@ -37,12 +38,13 @@ TARGET = Target(
         if name not in luci.LACKING
     ],
     *kernels.LIMITS,
-    *luci.EVERYWHERE,
+    luci.KNOWN_TYPES,
+    limits.NO_BLOCKS,
     interface=luci.TYPES,
     keeps=_keeps,
     fallback=portable.TARGET,
     lenient=True,
     empty_limits=portable.TARGET.empty_limits,
-    faults=portable.TARGET.faults,
+    faults=[*portable.TARGET.faults, luci.IGNORED_BLOCKS],
     prefers=portable.TARGET.prefers,
 )
