@@ -1,5 +1,6 @@
 """Estimate the arena that TFLite Micro allocates with its reference kernels and 64-bit pointers."""
 
+import math
 from typing import Any
 
 from lowerpy.ir import DType, Graph, Model, Node, Op, ops
@@ -10,7 +11,7 @@ ALIGNMENT = 16
 _BASE, _TENSOR, _OPERATOR, _END, _QUANTIZED_END = 496, 24, 64, 72, 32
 # Measured: the options and the prepared data of an operator. The first row that fits counts.
 _PREPARED: tuple[tuple[Any, int], ...] = (
-    (ops.SequenceLSTM, 560),
+    (ops.SequenceLSTM, 800),
     (ops.ELU, 272),
     (ops.Linear | ops.MatMul | ops.TensorStridedSlice | ops.EltwiseSquaredDifference, 120),
     (ops.TensorSoftmax | ops.TensorReduce | ops.Reduce | ops.TensorConcat | ops.Pool2D, 88),
@@ -33,6 +34,10 @@ def _scratch(node: Node) -> list[int]:
     if isinstance(op, ops.SVDF):
         batch, filters = node.inputs[0].static_shape[0], node.inputs[1].static_shape[0]
         return [4 * batch * filters, 4 * batch * filters // op.rank]
+    if isinstance(op, ops.Opaque) and "Detection" in op.operator:
+        _, boxes, classes = node.inputs[1].static_shape
+        most = math.prod(size for size in y[0].type.shape or () if isinstance(size, int)) // 4
+        return [boxes * size for size in (1, 16, 4 * classes, 4 * most, 4, 4, 4, 4, 4)] + [16, 16]
     if isinstance(op, ops.TransposedConv2D) and y[0].quant:
         return [4 * byte_size(y[0])]  # The sums, in int32 for int8 and in int64 for int16.
     if isinstance(op, ops.TensorReduce | ops.Reduce):

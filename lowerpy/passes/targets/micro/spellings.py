@@ -1,9 +1,11 @@
 """Rewrites of operators that Micro has in only one of their forms."""
 
 import math
+from typing import Any
 
 from lowerpy.ir import DType, Node, Op, Origin, Value, build, constant, ops
 from lowerpy.passes.rules import rule
+from lowerpy.passes.target import Target
 
 
 @rule(ops.EltwiseSelect, quantized=True)
@@ -53,3 +55,11 @@ def floor_quotient(op: Op, a: Value, b: Value) -> Value | None:
 def fill_by_broadcasting(op: Op, shape: Value, value: Value, *, node: Node) -> Value:
     """fill(shape, v)  ->  broadcast(v)."""
     return build.broadcast(value, node.output.static_shape)
+
+
+@rule(ops.SequenceLSTM, ops.SVDF, ops.Opaque, quantized=True)
+def dequantize_operands(op: Op, *inputs: Value | None, node: Node, target: Target) -> Any:
+    """A hybrid recurrent layer, or detection from integers  ->  the same on floats."""
+    if not (node.is_quantized and target.has(op, "f32")) or any(y.quant for y in node.outputs):
+        return None
+    return node.rebuilt(*(ops.Dequantize()(x) if x and x.quant else x for x in inputs))

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from lowerpy.ir import DType, Model
+from lowerpy.ir import DType, Model, Node, ops
 from lowerpy.passes import schedule
 from lowerpy.passes.manager import Context, Pass
+from lowerpy.passes.operands import data_operands, label
 from lowerpy.passes.target import Fault, Preferences, Target
 from lowerpy.passes.targets.micro import arena, integers, kernels, spellings
 
@@ -19,6 +20,18 @@ def keep_first_entry(model: Model, context: Context) -> Counter[str]:
     model.signatures = [signature for signature in model.signatures if not signature.graph]
     del model.graphs[1:]
     return Counter(dropped=dropped)
+
+
+def _keeps(node: Node, is_made_for_it: bool) -> bool:
+    """Rarer forms that Micro runs, and that no conversion makes."""
+    op, types = node.op, [label(x) for x in (*data_operands(node), *node.outputs)]
+    if isinstance(op, ops.Conv2D | ops.DepthwiseConv2D | ops.FullyConnected):
+        return types == ["qi8", "qi4", "qi8"]
+    if isinstance(op, ops.Cast):
+        return {"u32", "i32", "i16", "i8", "f32"}.issuperset(types)
+    if isinstance(op, ops.Quantize):
+        return types[0] in ("qi8", "qi16") and types[1] in ("qi8", "qi16", "qi32")
+    return isinstance(op, ops.TensorSoftmax) and types == ["qi8", "qi16"]
 
 
 _FIRST_ENTRY = Pass(
@@ -37,6 +50,7 @@ TARGET = Target(
     kernels.KERNELS,
     *kernels.LIMITS,
     format="tflite",
+    keeps=_keeps,
     faults=_FAULTS,
     prefers=Preferences(activations=(DType.INT8, DType.UINT8, DType.INT16)),
     tuning=(_FIRST_ENTRY, integers.PASS),
@@ -46,6 +60,7 @@ TARGET = Target(
         integers.quantize_by_way_of_int8,
         integers.compute_in_int16,
         integers.look_up_function,
+        spellings.dequantize_operands,
         spellings.raise_by_logarithm,
         spellings.floor_quotient,
         spellings.fill_by_broadcasting,
