@@ -1,12 +1,15 @@
 """Run a plan up to its integer operators, with the choice of numbers on the way."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from lowerpy.errors import Unsupported
 from lowerpy.ir import Model, Node
 from lowerpy.passes.manager import PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.tools.data import Samples
+from lowerpy.tools.data.stream import StreamSamples
 from lowerpy.tools.quantize import calibration, prepare, static
 from lowerpy.tools.quantize.damage import damage_by_comparing
 from lowerpy.tools.quantize.dataset import split
@@ -36,8 +39,9 @@ def quantize(
     records += plan.run("optimize", verify_each=verify_each, after=after)
     keep_float, reference, data = request.keeps_float(model), model.copy(), None
     if request.data is not None:
-        scaling = {"mean": request.mean, "std": request.std}
-        samples = Samples(request.data, reference, bgr=request.bgr, **scaling)
+        scaling: dict[str, Any] = {"mean": request.mean, "std": request.std}
+        kind = partial(StreamSamples, state=context.state) if context.state else Samples
+        samples = kind(request.data, reference, bgr=request.bgr, **scaling)
         data = split(samples, request.progress)
 
     scheme, reasons, damage = None, dict[Node, str](), dict[str, float]()

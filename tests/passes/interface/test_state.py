@@ -7,7 +7,7 @@ from support.op_cases import cases_of, state
 from support.samples import cli
 
 import lowerpy
-from lowerpy.ir import DType, Graph, Model, Quantization, Value, build, constant, ops
+from lowerpy.ir import Activation, DType, Graph, Model, Quantization, Value, build, constant, ops
 from lowerpy.ir.graph import default_signature, nodes_behind
 from lowerpy.tools import runtimes
 
@@ -135,3 +135,18 @@ def test_migrate_takes_the_options(tmp_path):
         done = lowerpy.migrate(source, tmp_path / "out", state="io", io_type=("float32",))
         assert [(each.status, each.will_not_run) for each in done.outcomes] == [(status, [])]
     assert np.load(tmp_path / "out/a.circle.state.npz")["total"].tolist() == [1, 2]
+
+
+def test_calibration_carries_the_state_from_sample_to_sample(tmp_path):
+    x, path = f32(1, 1, 8), tmp_path / "a.tflite"
+    y = ops.SequenceRNN(activation=Activation.TANH)(
+        x, weights(8, 8), weights(8, 8), weights(8), state(1, 8)
+    )
+    model = model_of([x], [y])
+    data = [random_inputs(model, seed) for seed in range(30)]
+    lowerpy.convert(
+        model, path, state="io", quantize="int8", data=data, io_type="int8", min_sqnr=20
+    )
+    graph = lowerpy.load(path).main
+    assert graph.inputs[1].type == graph.outputs[1].type
+    assert graph.inputs[1].quant.scale == pytest.approx(2 / 255, rel=0.1)
