@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from lowerpy.tools.dump import dump as dump
     from lowerpy.tools.inspect import inspect as inspect
     from lowerpy.tools.migrate import migrate as migrate
+    from lowerpy.tools.profile import profile as profile
     from lowerpy.tools.run import run as run
     from lowerpy.tools.script import apply as apply
     from lowerpy.tools.verify import verify as verify
@@ -53,6 +54,7 @@ _HOMES = {
     "tools.dump": "dump",
     "tools.inspect": "inspect",
     "tools.migrate": "migrate",
+    "tools.profile": "profile",
     "tools.run": "run",
     "tools.script": "apply",
     "tools.verify": "verify",

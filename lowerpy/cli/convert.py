@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lowerpy.cli import decoder_options, options
+from lowerpy.cli import decoder_options, options, reporting
 from lowerpy.cli.data import data_options
 from lowerpy.cli.quantize import quantize_options, ranges_options
 from lowerpy.errors import printable
@@ -18,7 +18,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
     return [name.strip() for names in lists for name in names.split(",") if name.strip()]
 
 
-@click.command("convert")
+@click.command("convert", cls=reporting.Command)
 @click.argument("source", type=options.PATH)
 @click.argument("destination", type=options.PATH)
 @options.target
@@ -66,6 +66,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @click.option(
     "--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each change."
 )
+@reporting.json_option
 @click.option("-v", "--verbose", is_flag=True, help="Show what each pass did.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only errors, and what will not run.")
 def command(
@@ -76,6 +77,7 @@ def command(
     passes: list[str],
     verify: bool,
     dump_passes: Path | None,
+    as_json: bool,
     verbose: bool,
     quiet: bool,
     **settings: Any,
@@ -92,11 +94,15 @@ def command(
     channels_last = all_channels_last or channels_last_for
     if settings["quantize"]:
         settings["progress"] = not quiet
+    # Without --quantize, the data is only for the check.
+    is_for_check = verify and not settings["quantize"]
+    samples = {key: settings.pop(key) for key in ("data", "mean", "std", "bgr") if is_for_check}
     done = convert(
         source, destination, channels_last=channels_last, passes=passes or None, **settings
     )
     warnings = done.quantization.warnings if done.quantization else []
-    if verbose:
+    quiet = quiet or as_json
+    if verbose and not as_json:
         _show_passes(done)
     if not quiet:
         size = options.byte_size(done.size)
@@ -116,23 +122,12 @@ def command(
     for reason in done.will_not_run:
         click.echo(f"warning: will not run on {done.target}: {printable(reason)}", err=True)
     if verify:
-        _verify(
-            source, done, quiet, input_shapes=settings["input_shapes"], channels_last=channels_last
-        )
+        from lowerpy.cli.verify import check_conversion
 
-
-def _verify(source: Path, done: "Conversion", quiet: bool, **settings: Any) -> None:
-    from lowerpy.cli.verify import show
-    from lowerpy.tools import runtimes
-    from lowerpy.tools.verify import verify
-
-    # A file that was said to run has to, so the interpreter may not stand in for onert.
-    promised = done.target == "onert" and not done.will_not_run and runtimes.is_installed("onert")
-    runtime = "onert" if promised else None
-    show(
-        verify(source, done.destination, target=done.target, runtime=runtime, **settings),
-        quiet=quiet,
-    )
+        settings |= samples | {"channels_last": channels_last, "progress": not quiet}
+        check_conversion(source, done, settings, as_json, quiet)
+    elif as_json:
+        reporting.echo_json(reporting.described(done))
 
 
 def _show_passes(done: "Conversion") -> None:

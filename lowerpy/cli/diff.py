@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from lowerpy.cli import options
+from lowerpy.cli import options, reporting
 from lowerpy.cli.dump import STAGES
 from lowerpy.errors import printable
 
 SHOWN = 25
 
 
-@click.command("diff")
+@click.command("diff", cls=reporting.Comparing)
 @click.argument("first", type=options.PATH)
 @click.argument("second", type=options.PATH)
 @click.option("--stage", type=STAGES, help="How far to convert both first.")
@@ -24,21 +24,23 @@ SHOWN = 25
 @click.option(
     "--all", "show_all", is_flag=True, help=f"List more than {SHOWN} differences of a kind."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
-def command(first: Path, second: Path, show_all: bool, as_json: bool, **settings: Any) -> None:
-    """List what differs in two models' interface, operators and weights; exit with 1 if anything
-    does.
+@reporting.json_option
+@click.option("-q", "--quiet", is_flag=True, help="Print nothing; only the exit status tells.")
+def command(
+    first: Path, second: Path, show_all: bool, as_json: bool, quiet: bool, **settings: Any
+) -> None:
+    """List what differs in two models' interface, operators and weights.
+
+    The exit status is 0 if nothing does, 1 if anything does, and 2 for trouble.
     """
     from lowerpy.tools.diff import KINDS, diff
 
     differences = diff(first, second, **settings)
     if as_json:
-        import json
-
-        click.echo(json.dumps([difference._asdict() for difference in differences], indent=2))
-    elif not differences:
+        reporting.echo_json([difference._asdict() for difference in differences])
+    elif not (quiet or differences):
         click.echo("no differences in interface, operators or weights")
-    else:
+    elif not quiet:
         for kind in KINDS:
             lines = [f"  {printable(found.message)}" for found in differences if found.kind == kind]
             click.secho(

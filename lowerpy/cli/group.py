@@ -14,6 +14,7 @@ _COMMANDS = (
     "convert",
     "verify",
     "run",
+    "profile",
     "inspect",
     "dump",
     "diff",

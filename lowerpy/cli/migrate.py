@@ -1,16 +1,14 @@
 """`lowerpy migrate`."""
 
 import re
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from lowerpy.cli import options
+from lowerpy.cli.data import data_options
 from lowerpy.cli.table import echo_table
 from lowerpy.errors import InvalidInput, printable
 
@@ -32,6 +30,7 @@ if TYPE_CHECKING:
 @click.option(
     "--verify", is_flag=True, help="Keep only the results that compute what their source does."
 )
+@data_options
 @click.option("--strict", is_flag=True, help="Fail a model that the target will not run.")
 @click.option(
     "--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs."
@@ -54,24 +53,28 @@ if TYPE_CHECKING:
 @click.option(
     "--report", metavar="FILE.json", type=options.PATH, help="Also write the outcomes as JSON."
 )
-def command(source: Path, destination: Path, report: Path | None, **settings: Any) -> None:
+@click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings.")
+def command(
+    source: Path, destination: Path, report: Path | None, quiet: bool, **settings: Any
+) -> None:
     """Convert every model in a folder tree, in parallel, skipping what is up to date."""
     import json
     import signal
 
     from lowerpy.files import replacing
     from lowerpy.tools.migrate import migrate
+    from lowerpy.tools.progress import progress_bar
 
     if report:
         _refuse_source_file(report, source)
     # A polite kill cleans up as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with _progress_bar() as progress:
+        with progress_bar("migrating", not quiet) as progress:
             done = migrate(source, destination, progress=progress, **settings)
     finally:
         signal.signal(signal.SIGTERM, before)
-    _show(done)
+    _show(done, quiet)
     if report:
         with replacing(report) as file:
             file.write(json.dumps(done.as_dict(), indent=2).encode() + b"\n")
@@ -87,21 +90,7 @@ def _refuse_source_file(report: Path, source: Path) -> None:
                 raise InvalidInput(f"{report} is among the sources; choose another report")
 
 
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    columns = "migrating", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def _show(done: "Migration") -> None:
+def _show(done: "Migration", quiet: bool) -> None:
     rows = [("status", "operators", "size", "seconds", "model")]
     remarks = []
     for outcome in done.outcomes:
@@ -122,12 +111,13 @@ def _show(done: "Migration") -> None:
             ("warning", outcome.source, f"will not run: {reason}")
             for reason in outcome.will_not_run
         ]
-    echo_table(rows, "<>>><")
+    if not quiet:
+        echo_table(rows, "<>>><")
     remarks += [("error", outcome.source, outcome.error) for outcome in done.failed]
     for level, name, text in remarks:
         lines = "\n  ".join(printable(line.strip()) for line in text.split("\n"))
         click.echo(f"{level}: {printable(name)}: {lines}", err=True)
     counts = Counter(outcome.status for outcome in done.outcomes)
-    click.echo(
-        ", ".join(f"{counts[status]} {status}" for status in ("converted", "up to date", "failed"))
-    )
+    totals = (f"{counts[status]} {status}" for status in ("converted", "up to date", "failed"))
+    if not quiet:
+        click.echo(", ".join(totals))

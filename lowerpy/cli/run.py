@@ -1,38 +1,53 @@
 """`lowerpy run`."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from lowerpy.cli import options
-from lowerpy.errors import InvalidInput, printable
+from lowerpy.cli import options, reporting
+from lowerpy.cli.data import data_options
+from lowerpy.errors import printable
+from lowerpy.files import mark_input, replacing
 
-RUNTIME = click.Choice(["numpy", "onert", "litert", "litert-builtin", "onnxruntime"])
+if TYPE_CHECKING:
+    from lowerpy.ir import Array
+
+
+class _Runtimes(click.Choice[str]):
+    """The names of the runtimes, looked up on use, since the tools are slow to import."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @property
+    def choices(self) -> Sequence[str]:  # type: ignore[override]
+        from lowerpy.tools.runner import RUNTIMES
+
+        return RUNTIMES
+
+
+RUNTIME = _Runtimes()
+# The summary of an array shows up to this many of its elements.
+SHOWN = 10
 
 
 def _read_inputs(
     ctx: click.Context, param: click.Parameter, texts: Sequence[str]
 ) -> dict[str, Any]:
-    import zipfile
-
-    import numpy as np
+    from lowerpy.tools.data.arrays import read_arrays
 
     inputs: dict[str, Any] = {}
     for text in texts:
         name, equals, path = text.rpartition("=")
-        try:
-            content = np.load(path)
-            if isinstance(content, np.ndarray) != bool(equals):
-                raise click.BadParameter(f"{text!r} is neither NAME=FILE.npy nor FILE.npz")
-            inputs.update({name: content} if equals else content)
-        except OSError as error:
-            raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-        except (ValueError, EOFError, zipfile.BadZipFile):
-            raise InvalidInput(
-                f"{path} is not a file of NumPy arrays; write it with numpy.save"
-            ) from None
+        mark_input(path)
+        content = read_arrays(Path(path))
+        if isinstance(content, dict) == bool(equals):
+            raise click.BadParameter(f"{text!r} is neither NAME=FILE.npy nor FILE.npz")
+        inputs.update(content if isinstance(content, dict) else {name: content})
     return inputs
 
 
@@ -50,9 +65,10 @@ seed = click.option(
 )
 
 
-@click.command("run")
+@click.command("run", cls=reporting.Command)
 @click.argument("model", type=options.PATH)
 @inputs
+@data_options
 @click.option(
     "-o", "--output", metavar="OUT.npz", type=options.PATH, help="Save the results by name."
 )
@@ -65,37 +81,62 @@ seed = click.option(
 @click.option("--signature", metavar="KEY", help="The entry point to call.")
 @options.input_shapes
 @seed
-def command(model: Path, output: Path | None, **settings: Any) -> None:
+@reporting.json_option
+@reporting.quiet_option
+def command(model: Path, output: Path | None, as_json: bool, quiet: bool, **settings: Any) -> None:
     """Run a model, in the reference interpreter or on a real runtime."""
-    from lowerpy.tools.run import run
+    from lowerpy.tools.run import run, run_each, stacked
 
-    if output and output.exists() and model.exists() and output.samefile(model):
-        raise InvalidInput(f"{output} is the model; choose another output")
-    results = run(model, **settings)
-    for name, array in results.items():
-        click.echo(printable(f"{name}: {_summary(array)}"))
+    has_data, kept, described = settings["data"] is not None, [], []
+    runs = (
+        run_each(model, progress=not quiet, **settings)
+        if has_data
+        else [("", run(model, **settings))]
+    )
+    for sample, results in runs:
+        kept += [results] * bool(output)
+        if as_json:
+            outputs = {name: _figures(array) for name, array in results.items()}
+            described.append({"sample": sample, "outputs": outputs})
+        elif not quiet:
+            for name, array in results.items():
+                click.echo(printable(f"{sample}: " * has_data + f"{name}: {_summary(array)}"))
     if output:
-        _save(output, results)
+        _save(output, stacked(kept) if has_data else kept[0])
+    if as_json:
+        found = {"samples": described} if has_data else {"outputs": described[0]["outputs"]}
+        reporting.echo_json({"ok": True, "runtime": settings["runtime"], **found})
 
 
-def _summary(array: Any) -> str:
+def _figures(array: Array) -> dict[str, Any]:
+    figures: dict[str, Any] = {"dtype": str(array.dtype), "shape": array.shape}
+    if array.size and array.dtype.kind in "iuf":
+        figures |= {"min": array.min(), "mean": array.mean(dtype=float), "max": array.max()}
+        figures["argmax"] = array.argmax()
+    return figures | ({"values": array} if array.size <= SHOWN else {})
+
+
+def _summary(array: Array) -> str:
     kind = f"{array.dtype}{list(array.shape)}"
-    if array.size <= 10 or array.dtype.kind not in "iuf":
-        shown = (f"{x:.6g}" if isinstance(x, float) else repr(x) for x in array.flat[:10].tolist())
-        return f"{kind}  {' '.join(shown)}{' ...' * (array.size > 10)}"
-    low, mean, high = array.min(), array.mean(dtype=float), array.max()
-    return f"{kind}  min {low:.6g}, mean {mean:.6g}, max {high:.6g} at {array.argmax()}"
+    if array.size <= SHOWN or array.dtype.kind not in "iuf":
+        first = array.flat[:SHOWN].tolist()
+        shown = (f"{x:.6g}" if isinstance(x, float) else repr(x) for x in first)
+        return f"{kind}  {' '.join(shown)}{' ...' * (array.size > SHOWN)}"
+    figures = "min {min:.6g}, mean {mean:.6g}, max {max:.6g} at {argmax}"
+    return f"{kind}  {figures.format_map(_figures(array))}"
 
 
-def _save(path: Path, results: dict[str, Any]) -> None:
+def _save(path: Path, results: Mapping[str, Array]) -> None:
     import zipfile
 
     import numpy as np
 
-    from lowerpy.files import replacing
-
+    members: dict[str, Array] = {}
+    for name, array in results.items():
+        is_uneven = array.size and isinstance(array.flat[0], np.ndarray)
+        members |= {f"{name}/{at}": y for at, y in enumerate(array)} if is_uneven else {name: array}
     # numpy.savez takes the names as keywords, so it cannot store a tensor named "file".
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in results.items():
+        for name, array in members.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array.astype(bytes) if array.dtype.hasobject else array)

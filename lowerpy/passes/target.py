@@ -102,6 +102,7 @@ class Target:
     announced. `faults` are worked around in order, and `tuning` passes run before fitting.
     `versions` has the highest version of each builtin operator that the runtime looks up, where
     that is not the newest, and `largest_file` the most bytes that it loads.
+    `runtime` names what `verify` and `profile` run its files on: by default, the interpreter.
 
     With `fixed_shapes`, a dynamic batch is pinned to 1 and other dynamic inputs are refused.
     `rewrites` are tried on a misfit before the general ones. An `accelerator` gets no general ones,
@@ -127,6 +128,7 @@ class Target:
         tuning: Sequence[Pass] = (),
         versions: Mapping[str, int] | None = None,
         largest_file: int | None = None,
+        runtime: str = "numpy",
         fixed_shapes: bool = False,
         rewrites: Sequence[Rule] = (),
         accelerator: bool = False,
@@ -141,6 +143,7 @@ class Target:
         self.versions, self.largest_file = versions or {}, largest_file
         self.fixed_shapes, self.rewrites, self.accelerator = fixed_shapes, rewrites, accelerator
         self.finishing, self.arena, self.lenient = finishing, arena, lenient
+        self.runtime = runtime
         self.table: dict[str, list[Kernel]] = {}
         for kernel in kernels:
             for row in kernel.names:

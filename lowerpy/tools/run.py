@@ -1,178 +1,23 @@
 """Run a model, in the reference interpreter or on a real runtime."""
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from lowerpy.errors import InvalidInput, LowerpyError, Unsupported, within
+from lowerpy.errors import InvalidInput, Unsupported
 from lowerpy.files import PathLike
-from lowerpy.importers import load, model_file
-from lowerpy.ir import Array, Graph, Model, Value, edit, ops
-from lowerpy.ir.interpreter import Interpreter, byte_count, keeping, require_room
-from lowerpy.passes import targets
-from lowerpy.passes.manager import Context
-from lowerpy.passes.shapes import infer_shapes, retype
-from lowerpy.tools.convert import Shapes, convert, young_collections_only
-from lowerpy.tools.samples import Inputs, Sampler, by_position, checked, guessed_shapes
-
-# The formats that each runtime reads, the one to convert to first.
-_READS = {
-    "litert": ("tflite",),
-    "litert-builtin": ("tflite",),
-    "onert": ("circle", "tflite"),
-    "onnxruntime": ("onnx",),
-}
-RUNTIMES = ("numpy", *_READS)
-
-
-class Call(NamedTuple):
-    """Checked inputs for one of a model's graphs, by its index."""
-
-    graph: int
-    inputs: Sequence[Array]
-
-
-class Result(NamedTuple):
-    outputs: list[Array]
-    inner: dict[Value, Array]
-
-
-class Runner(NamedTuple):
-    """A model, the file that it came from if any, the runtime, and whether it has been cut or
-    resized since.
-    """
-
-    model: Model
-    path: Path | None
-    runtime: str
-    is_edited: bool = False
-
-    def call(
-        self,
-        calls: Sequence[Call],
-        inner: Sequence[Value] = (),
-        state: dict[Hashable, Any] | None = None,
-    ) -> list[Result]:
-        """Make the calls in turn, with state carried from each to the next.
-
-        `inner` are tensors to keep.
-        """
-        if self.runtime == "numpy":
-            interpreter = Interpreter()
-            interpreter.state = {} if state is None else state
-            return [self._interpret(interpreter, call, set(inner)) for call in calls]
-        for node in self.model.all_nodes():
-            with within(node):
-                require_room(sum(byte_count(y.type) for y in node.outputs))
-        formats = _READS[self.runtime]
-        is_readable = self.model.format in formats
-        if self.runtime == "onnxruntime":
-            if not (self.path and is_readable):
-                raise InvalidInput("onnxruntime runs only ONNX files")
-            return self._call_onnx(self.path, calls, inner)
-        if self.path and is_readable and not self.is_edited:
-            return self._call_file(self.path, calls, inner)
-        import tempfile
-
-        with tempfile.TemporaryDirectory(prefix="lowerpy-") as folder:
-            convert(
-                self.model,
-                path := Path(folder, f"model.{formats[0]}"),
-                optimize=not (is_readable or inner),
-            )
-            return self._call_file(path, calls, inner)
-
-    def resized(self, input_shapes: Shapes) -> "Runner":
-        """The same, with the main graph's inputs pinned or changed."""
-        if not input_shapes:
-            return self
-        has_refused = any(isinstance(node.op, ops.Refused) for node in self.model.all_nodes())
-        if has_refused and self.path and not self.is_edited:
-            model = load(
-                self.path, input_shapes, lenient=True
-            )  # Some operators import only at fixed sizes.
-        else:
-            model = self.model.copy()
-        infer_shapes(model, Context(targets.get("generic"), input_shapes=input_shapes))
-        fits = all(
-            x.type.may_equal(old.type) for x, old in zip(model.main.inputs, self.model.main.inputs)
-        )
-        file_serves = fits or self.runtime.startswith(
-            "litert"
-        )  # LiteRT resizes a file's inputs itself.
-        return self._replace(model=model, is_edited=self.is_edited or not file_serves)
-
-    def _interpret(self, interpreter: Interpreter, call: Call, inner: set[Value]) -> Result:
-        kept: dict[Value, Array] = {}
-        watch = keeping(inner, kept) if inner else None
-        return Result(interpreter.run(self.model.graphs[call.graph], call.inputs, watch), kept)
-
-    def _call_onnx(self, path: Path, calls: Sequence[Call], inner: Sequence[Value]) -> list[Result]:
-        from lowerpy.tools import runtimes
-
-        graph = self.model.main
-        requests = [
-            (None, {x.name: array for x, array in zip(graph.inputs, call.inputs)}) for call in calls
-        ]
-        wanted = [*graph.output_names, *(x.name for x in inner)] if inner or self.is_edited else []
-        answers = (
-            dict(ends) | others
-            for ends, others in runtimes.call(self.runtime, path, requests, wanted)
-        )
-        return [
-            Result([named[name] for name in graph.output_names], _picked(inner, named))
-            for named in answers
-        ]
-
-    def _call_file(self, path: Path, calls: Sequence[Call], inner: Sequence[Value]) -> list[Result]:
-        from lowerpy.tools import runtimes
-
-        entries = {entry.graph: entry for entry in self.model.signatures if entry.graph}
-        if self.runtime == "onert" and (inner or any(graph for graph, _ in calls)):
-            raise Unsupported("onert gives only the outputs of a model's main graph")
-        requests: list[runtimes.Call] = []
-        for graph, inputs in calls:
-            if entry := entries.get(graph):
-                requests.append(
-                    (entry.key, {alias: inputs[at] for alias, at in entry.inputs.items()})
-                )
-            else:
-                requests.append((None, inputs))
-        answers = runtimes.call(self.runtime, path, requests, [value.name for value in inner])
-
-        results = []
-        for (graph, _), (named, fetched) in zip(calls, answers):
-            if entry := entries.get(graph):
-                named.sort(key=lambda output: entry.outputs[output[0]])
-            # onert reports a scalar as a vector of one.
-            outputs = [
-                y.reshape(())
-                if self.runtime == "onert" and value.type.shape == () and y.size == 1
-                else y
-                for value, (_, y) in zip(self.model.graphs[graph].outputs, named)
-            ]
-            results.append(Result(outputs, _picked(inner, fetched)))
-        return results
-
-
-def _picked(values: Sequence[Value], named: Mapping[str, Array]) -> dict[Value, Array]:
-    return {x: named[x.name] for x in values if x.name in named}
-
-
-def open_model(source: Model | PathLike, runtime: str) -> Runner:
-    """What lowerpy cannot import stays in the model as `Refused`, since a runtime
-    may well run it.
-    """
-    if runtime not in RUNTIMES:
-        raise InvalidInput(
-            f"there is no runtime named {runtime!r}; the runtimes are {', '.join(RUNTIMES)}"
-        )
-    if isinstance(source, Model):
-        return Runner(source, None, runtime)
-    return Runner(load(source, lenient=True), model_file(Path(source)), runtime)
+from lowerpy.ir import Array, Model, Value, edit
+from lowerpy.ir.entries import entry_point
+from lowerpy.tools import carry, runtimes
+from lowerpy.tools.convert import Shapes, young_collections_only
+from lowerpy.tools.data import Channels, Data, Samples
+from lowerpy.tools.progress import tracked
+from lowerpy.tools.runner import Call, Result, Runner, grouped, open_model
+from lowerpy.tools.samples import Inputs, by_position, checked
+from lowerpy.tools.trials import Trials
 
 
 def run(
@@ -184,7 +29,11 @@ def run(
     signature: str | None = None,
     input_shapes: Shapes | None = None,
     seed: int | None = None,
-    state: dict[Hashable, Any] | None = None,
+    state: carry.State | None = None,
+    data: Data | None = None,
+    mean: Channels = None,
+    std: Channels = None,
+    bgr: bool = False,
 ) -> dict[str, Array]:
     """Run a model or a file, and return its outputs by name, in order.
 
@@ -197,47 +46,140 @@ def run(
     input_shapes: shapes by input name, to resize the model or to choose the sizes of made-up
         inputs.
     seed: makes up the inputs that are not given. Without `inputs` it defaults to 0.
-    state: a dict in which the interpreter keeps a `Model`'s variables. Pass it again to carry on
-        from there.
+    state: a dict that keeps state from one call to the next: a `Model`'s variables in the
+        interpreter, and on any runtime the inputs that `convert(state="io")` added, by name.
+    data, mean, std, bgr: samples to run in turn; see docs/data.md. Each result then has a first
+        axis for them, and holds arrays if their shapes differ. `inputs` are the same in all.
     """
-    if state is not None and (runtime != "numpy" or not isinstance(model, Model)):
-        raise InvalidInput("state is kept only for a loaded model in the interpreter")
-    needs_graph = seed is not None or tensors or input_shapes or signature
-    if (
-        runtime == "onnxruntime"
-        and inputs is not None
-        and not needs_graph
-        and not isinstance(model, Model)
-    ):
+    if data is not None:
+        settings: dict[str, Any] = {"runtime": runtime, "tensors": tensors, "state": state}
+        settings |= {"signature": signature, "input_shapes": input_shapes}
+        runs = run_each(model, inputs, data=data, mean=mean, std=std, bgr=bgr, **settings)
+        return stacked([results for _, results in runs])
+    refuse_scaling(mean, std, bgr)
+    needs_graph = seed is not None or tensors or input_shapes or signature or state is not None
+    is_plain_onnx = runtime == "onnxruntime" and not needs_graph
+    if is_plain_onnx and inputs is not None and not isinstance(model, Model):
         return _run_unimported(Path(model), inputs)
     with young_collections_only():
-        runner = open_model(model, runtime).resized(input_shapes or {})
-        index = _entry_point(runner.model, signature)
-        graph = runner.model.graphs[index]
-        inner = [graph[name] if index else edit.find(runner.model, name) for name in tensors]
-        given = by_position(runner.model, {} if inputs is None else inputs, index)
-        given = {at: checked(graph.inputs[at], data) for at, data in given.items()}
-        if missing := [x for at, x in enumerate(graph.inputs) if at not in given]:
-            if inputs is not None and seed is None:
-                raise InvalidInput(f"input {missing[0]} is missing")
-            (call,), (result,) = run_on_samples(
-                runner, index, given, seed or 0, inner=inner, state=state
-            )
-        else:
-            call = Call(index, [given[at] for at in range(len(given))])
-            (result,) = runner.call([call], inner, state)
+        runner = _opened(model, runtime, input_shapes, state)
+        index = entry_point(runner.model, signature).place
+        inner = _inner(runner.model, index, tensors)
+        call, result = one_call(runner, index, inputs, seed, inner, state)
+    return _named(runner, call, result, dict(zip(tensors, inner)))
 
-    known = (
-        dict(zip(graph.inputs, call.inputs))
-        | dict(zip(graph.outputs, result.outputs))
-        | result.inner
-    )
+
+def run_each(
+    model: Model | PathLike,
+    inputs: Inputs | None = None,
+    *,
+    data: Data,
+    runtime: str = "numpy",
+    tensors: Sequence[str] = (),
+    signature: str | None = None,
+    input_shapes: Shapes | None = None,
+    seed: int | None = None,
+    state: carry.State | None = None,
+    progress: bool = False,
+    **scaling: Any,
+) -> Iterator[tuple[str, dict[str, Array]]]:
+    """As `run` with `data`, but yield each sample's name and results as they come."""
+    runner, state = _opened(model, runtime, input_shapes, state), {} if state is None else state
+    samples = samples_for(runner, data, inputs, signature=signature, **scaling)
+    for group in grouped(tracked(samples, "running", progress), runner.has_state):
+        parts = itertools.groupby(group, lambda call: call.graph if tensors else 0)
+        for graph, calls in ((graph, list(part)) for graph, part in parts):
+            inner = _inner(runner.model, graph, tensors)
+            for call, result in zip(calls, runner.call(calls, inner, state)):
+                yield call.name, _named(runner, call, result, dict(zip(tensors, inner)))
+
+
+def refuse_scaling(mean: Channels, std: Channels, bgr: bool) -> None:
+    if mean is not None or std is not None or bgr:
+        raise InvalidInput("--mean, --std and --bgr apply only to the pictures in --data")
+
+
+def _opened(
+    model: Model | PathLike, runtime: str, input_shapes: Shapes | None, state: carry.State | None
+) -> Runner:
+    runner = open_model(model, runtime).resized(input_shapes or {})
+    keeps_variables = runtime == "numpy" and isinstance(model, Model)
+    if state is not None and not (keeps_variables or carry.places(runner.model.main)):
+        raise InvalidInput(
+            "state is kept only for a loaded model in the interpreter, or after --state io"
+        )
+    return runner
+
+
+def one_call(
+    runner: Runner,
+    graph: int,
+    inputs: Inputs | None,
+    seed: int | None,
+    inner: Sequence[Value] = (),
+    state: carry.State | None = None,
+    batch: int = 2,
+) -> tuple[Call, Result]:
+    """Call a graph on `inputs`, its state, and for the rest made-up data if there is a seed."""
+    values, state = runner.model.graphs[graph].inputs, {} if state is None else state
+    carried = carry.places(runner.model.graphs[graph])
+    if isinstance(inputs, Sequence) and carried and len(inputs) == len(values) - len(carried):
+        given = dict(enumerate(inputs))
+    else:
+        given = by_position(runner.model, {} if inputs is None else inputs, graph)
+    left_out = [at for at in carried if at not in given]
+    given |= zip(left_out, carry.current([values[at] for at in left_out], state, runner.path))
+    given = {at: checked(values[at], data) for at, data in given.items()}
+    if not (missing := [x for at, x in enumerate(values) if at not in given]):
+        call = Call(graph, [given[at] for at in range(len(given))])
+        return call, runner.call([call], inner, state)[0]
+    if inputs is not None and seed is None:
+        raise InvalidInput(f"input {missing[0]} is missing")
+    trials = Trials(runner, graph, given, seed or 0, batch)
+    (call,), (result,) = trials.first(inner=inner, state=state)
+    return call, result
+
+
+def run_on_samples(
+    runner: Runner, graph: int, given: Mapping[int, Array], seed: int, **options: Any
+) -> tuple[list[Call], list[Result]]:
+    """Call a graph on `given` and made-up inputs, at the first sizes that it accepts."""
+    return Trials(runner, graph, given, seed).first(**options)
+
+
+def samples_for(runner: Runner, data: Data, inputs: Inputs | None, **settings: Any) -> Samples:
+    """The data for a model, beside `inputs` and without the state that the runner carries."""
+    values = runner.model.main.inputs
+    given = by_position(runner.model, {} if inputs is None else inputs)
+    others = {values[at].name: checked(values[at], array) for at, array in given.items()}
+    return Samples(data, carry.without_state(runner.model), others=others, **settings)
+
+
+def stacked(results: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    found = {}
+    for name in dict.fromkeys(name for result in results for name in result):
+        arrays = [result[name] for result in results if name in result]
+        is_even = len({array.shape for array in arrays}) == 1
+        found[name] = np.stack(arrays) if is_even else np.fromiter(arrays, object)
+    return found
+
+
+def _inner(model: Model, graph: int, names: Sequence[str]) -> list[Value]:
+    return [model.graphs[graph][name] if graph else edit.find(model, name) for name in names]
+
+
+def _named(
+    runner: Runner, call: Call, result: Result, inner: Mapping[str, Value]
+) -> dict[str, Array]:
+    graph = runner.model.graphs[call.graph]
+    known = dict(zip(graph.inputs, call.inputs)) | dict(zip(graph.outputs, result.outputs))
+    known |= result.inner
     outputs: dict[str, Array] = {}
     for at, (name, y) in enumerate(zip(graph.output_names, result.outputs)):
         outputs[name if name and name not in outputs else f"{name or 'output'}_{at}"] = y
-    for name, value in zip(tensors, inner):
+    for name, value in inner.items():
         if value not in known and not value.is_constant:
-            raise Unsupported(f"{runtime} does not give the tensor {name!r}")
+            raise Unsupported(f"{runner.runtime} does not give the tensor {name!r}")
         outputs[name] = value.data if value.is_constant else known[value]
     # The interpreter's results may be read-only views of a weight or of one element.
     return {name: np.require(y, requirements=["C", "W"]) for name, y in outputs.items()}
@@ -247,75 +189,9 @@ def _run_unimported(path: Path, inputs: Inputs) -> dict[str, Array]:
     """onnxruntime checks inputs itself, so it can be the judge of a file that lowerpy would
     misread.
     """
-    from lowerpy.tools import runtimes
-
     if isinstance(inputs, Mapping):
         given: Inputs = {name: np.asarray(data) for name, data in inputs.items()}
     else:
         given = [np.asarray(data) for data in inputs]
     ((outputs, _),) = runtimes.call("onnxruntime", path, [(None, given)])
     return dict(outputs)
-
-
-def _entry_point(model: Model, signature: str | None) -> int:
-    graphs = {None: 0} | {entry.key: entry.graph for entry in model.signatures}
-    if signature not in graphs:
-        keys = ", ".join(repr(entry.key) for entry in model.signatures) or "none"
-        raise InvalidInput(f"the model has no signature {signature!r}; it has {keys}")
-    return graphs[signature]
-
-
-def _takes(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> bool:
-    """Whether every op's operands fit at these input shapes. Runtimes let some that do not pass."""
-    try:
-        retype(
-            graph.copy(), [x.type.with_shape(shape) for x, shape in zip(graph.inputs, shapes)], []
-        )
-    except LowerpyError as error:
-        return isinstance(error, Unsupported)
-    return True
-
-
-def run_on_samples(
-    runner: Runner,
-    graph: int,
-    given: Mapping[int, Array],
-    seed: int,
-    *,
-    count: int = 1,
-    **options: Any,
-) -> tuple[list[Call], list[Result]]:
-    """Call a graph `count` times on `given` and made-up inputs, at the first sizes
-    that it accepts.
-    """
-    sampler, errors = Sampler(runner.model.graphs[graph], seed), []
-
-    def attempt(
-        shapes: Sequence[tuple[int, ...]], positive: bool
-    ) -> tuple[list[Call], list[Result]]:
-        calls = [Call(graph, sampler.draw(shapes, given, positive)) for _ in range(count)]
-        return calls, runner.call(calls, **options)
-
-    guesses = list(guessed_shapes(sampler.graph.inputs, given))
-    suitable = (shapes for shapes in guesses if len(guesses) == 1 or _takes(sampler.graph, shapes))
-    for shapes in itertools.chain([next(suitable, guesses[0])], suitable):
-        try:
-            done = attempt(shapes, positive=False)
-        except Unsupported:
-            raise
-        except LowerpyError as error:
-            errors.append(error)
-            continue
-        is_finite = all(
-            np.isfinite(y).all()
-            for result in done[1]
-            for y in result.outputs
-            if y.dtype.kind == "f"
-        )
-        # A root or a logarithm of the input needs it to be positive.
-        return done if is_finite else attempt(shapes, positive=True)
-    if len(guesses) > 1:
-        errors[0].args = (
-            f"{errors[0]}\nNo made-up sizes suit the model; give inputs of your own.",
-        )
-    raise errors[0]

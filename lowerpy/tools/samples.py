@@ -7,17 +7,14 @@ from typing import Any
 import numpy as np
 
 from lowerpy.errors import InvalidInput, Unsupported, within
-from lowerpy.ir import Array, DType, Graph, Model, Node, TensorType, Value, ops
+from lowerpy.ir import Array, DType, Graph, Model, Node, Value, ops
 from lowerpy.ir.interpreter import Interpreter, byte_count, require_room
 from lowerpy.ir.op import FIRST
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 Shape = tuple[int, ...]
 
-# Lengths to try for a dynamic axis that is not the batch: sequences, images, audio, and a single
-# step.
-_LENGTHS = (32, 224, 512, 16000, 1)
-_MAX_GUESSED_ELEMENTS = 2**22
+_SUMS = (ops.Reduce, ops.TensorReduce)
 _SHAPE_OPERANDS = {
     ops.TensorReshape: 1,
     ops.TensorBroadcast: 1,
@@ -78,54 +75,12 @@ def checked(x: Value, data: Any) -> Array:
     return array
 
 
-def guessed_shapes(inputs: Sequence[Value], given: Mapping[int, Array]) -> Iterator[list[Shape]]:
-    """Shapes for all inputs, the likeliest and most telling first.
-
-    Only a run can say which are valid.
-    """
-    known = {
-        size: n for at, x in given.items() for size, n in zip(inputs[at].type.shape or (), x.shape)
-    }
-    types = [
-        x.type.with_shape(
-            given[at].shape if at in given else x.type.shape and [known.get(n, n) for n in x.shape]
-        )
-        for at, x in enumerate(inputs)
-    ]
-
-    def guess(type: TensorType, batch: int, length: int, lone_is_batch: bool) -> Shape:
-        shape = (1,) if type.shape is None else type.shape
-        dynamic = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
-        inner = [axis for axis in dynamic if axis or len(shape) == 1]
-        # Height and width differ, so that a mix-up of the two shows.
-        sizes = {
-            axis: length + 32 * rank * (length > 1 and len(shape) > 3)
-            for rank, axis in enumerate(inner)
-        }
-        if lone_is_batch and len(dynamic) == 1:
-            sizes = {}
-        return tuple(
-            size if isinstance(size, int) else sizes.get(axis, batch)
-            for axis, size in enumerate(shape)
-        )
-
-    seen: list[list[Shape]] = []
-    for length in _LENGTHS:
-        for batch, lone_is_batch in ((2, False), (1, False), (1, True)):
-            shapes = [guess(type, batch, length, lone_is_batch) for type in types]
-            if shapes not in seen and (
-                not seen or sum(map(math.prod, shapes)) <= _MAX_GUESSED_ELEMENTS
-            ):
-                seen.append(shapes)
-                yield shapes
-
-
 class Sampler:
     """Makes seeded random inputs for a graph, within what the ops that read them allow."""
 
     def __init__(self, graph: Graph, seed: int = 0) -> None:
         self.graph, self.random = graph, np.random.default_rng(seed)
-        self.consumers = graph.consumers()
+        self.consumers, self.shortest_row = graph.consumers(), 0
         self.noise_scales = list(self._noise_scales())
 
     def draw(
@@ -142,6 +97,7 @@ class Sampler:
                     for x, shape in zip(self.graph.inputs, shapes)
                 )
             )
+        self.shortest_row = min((shape[1] for shape in shapes if len(shape) == 2), default=0)
         inputs = enumerate(zip(self.graph.inputs, shapes))
         return [
             given[at] if at in given else self._one(x, shape, positive) for at, (x, shape) in inputs
@@ -201,6 +157,8 @@ class Sampler:
                 and value is inputs[1]
             ):
                 return 1, 9
+            elif isinstance(op, _SUMS) and len(shape) == 2 and shape[1] > self.shortest_row:
+                return 1, 1  # A mask over a cache and new tokens, whose sum is their length.
         if rows:
             return 0, min(
                 x.dtype.bounds[1], *(max(n - 1, 0) if isinstance(n, int) else 0 for n in rows)

@@ -218,5 +218,5 @@ def test_a_tiny_file_cannot_ask_for_terabytes(tmp_path, words, shapes):
     done = subprocess.run(
         arguments, cwd=tmp_path, capture_output=True, text=True, env={"OPENBLAS_NUM_THREADS": "1"}
     )
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert (done.returncode, "Traceback" in done.stderr) == (1 + ("verify" in words), False)
     assert "past the limit of 8 GiB" in done.stderr

@@ -234,17 +234,17 @@ def test_unrelated_models_are_an_error():
         lowerpy.verify(MODELS / "cnn.onnx", MODELS / "attention.onnx")
 
 
-def test_the_interpreter_stands_in_for_a_runtime_that_refuses(tmp_path):
+def test_a_file_that_its_runtime_refuses_fails(tmp_path):
     model = model_of([x := f32(5)], [ops.TensorCumSum(0)(x)])
     lowerpy.save(model, path := tmp_path / "a.circle", target="generic")
     report = lowerpy.verify(model, path)
     assert (report.ok, report.runtimes[1], "CUMSUM" in report.will_not_run[0]) == (
-        True,
+        False,
         "numpy",
         True,
     )
     assert not lowerpy.verify(model, path, runtime="onert")
-    assert not lowerpy.verify(model, path, target="generic").will_not_run
+    assert lowerpy.verify(model, path, target="generic")
 
 
 def test_a_runtime_that_miscomputes_is_blamed(tmp_path):

@@ -33,7 +33,7 @@ def read_wav(path: Path) -> tuple[Array, int]:
         chunks[name] = content[at + 8 : at + 8 + size]
         at += 8 + size + size % 2
     header = chunks.get(b"fmt ", b"")
-    if content[:4] != b"RIFF" or len(header) < 16 or b"data" not in chunks:
+    if bytes(content[:4]) != b"RIFF" or len(header) < 16 or b"data" not in chunks:
         raise InvalidInput("it is not a WAV file, or it is cut off")
     coding, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", header)
     if coding == _EXTENSIBLE:

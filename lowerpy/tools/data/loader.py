@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowerpy.errors import InvalidInput, within
-from lowerpy.files import PathLike
+from lowerpy.files import PathLike, mark_input
 from lowerpy.ir import Array, Model, Shape, Value
-from lowerpy.ir.entries import Entry, entry_points
+from lowerpy.ir.entries import Entry, entry_point, entry_points
 from lowerpy.tools.data import audio, pictures
 from lowerpy.tools.data.arrays import read_arrays, split, stored
 from lowerpy.tools.data.hints import hints_for
@@ -40,6 +40,7 @@ class Samples:
         returns one. Arrays hold one sample or a stack. Names choose the entry point.
     mean, std, bgr: a picture becomes `(pixel - mean) / std`, with pixels from 0 to 255.
     others: inputs by name that are the same in every sample.
+    signature: the only entry point to feed.
 
     `passed_over` counts a folder's other files. `len` raises TypeError for a stream that has not
     been read to its end yet.
@@ -54,15 +55,17 @@ class Samples:
         std: pictures.Channels = None,
         bgr: bool = False,
         others: Mapping[str, Any] | None = None,
+        signature: str | None = None,
     ) -> None:
         self.model, self.others, self.passed_over = model, others or {}, 0
+        self.entries = [entry_point(model, signature)] if signature else entry_points(model)
         self.scaling = pictures.Scaling(mean, std, bgr)
         self.scaling.check()
         self._count: int | None = None
         self._items: Iterable[Any]
         data = data() if callable(data) else data
         if isinstance(data, str | os.PathLike):
-            self._items, self.passed_over = _files(Path(data))
+            self._items, self.passed_over = data_files(Path(data))
             self._is_whole = len(self._items) == 1
             return
         self._is_whole = isinstance(data, Mapping) or hasattr(data, "__array__")
@@ -106,7 +109,7 @@ class Samples:
 
     def _contents(self, item: Any) -> Iterator[Any]:
         """Arrays, lists of them or dicts of them, by name or by position."""
-        inputs = self.model.main.inputs
+        inputs = self.entries[0].graph.inputs
         path = Path(item) if isinstance(item, str | os.PathLike) else None
         if path and not path.is_file():
             raise InvalidInput("there is no such file")
@@ -126,7 +129,7 @@ class Samples:
 
     def _input_for(self, what: str, reading: Callable[[Shape | None], object]) -> int:
         """The position of the largest input whose shape suits."""
-        inputs = self.model.main.inputs
+        inputs = self.entries[0].graph.inputs
         suited = [
             at
             for at, x in enumerate(inputs)
@@ -144,7 +147,7 @@ class Samples:
 
     def _parts(self, content: Any) -> Iterator[tuple[Entry, list[Array]]]:
         """The samples in `content`, for the first entry point that takes it."""
-        entries = entry_points(self.model)
+        entries = self.entries[:]
         if isinstance(content, Mapping):
             entries.sort(key=lambda entry: -len(entry.names().keys() & content.keys()))
         refusals = []
@@ -210,7 +213,7 @@ class _Replay:
             yield item
 
 
-def _files(path: Path) -> tuple[list[Path], int]:
+def data_files(path: Path) -> tuple[list[Path], int]:
     """The data files at or under `path`, in order, and the number of other files."""
     if not path.exists():
         raise InvalidInput(f"cannot read {path}: there is no such file or folder")
@@ -224,6 +227,8 @@ def _files(path: Path) -> tuple[list[Path], int]:
     ]
     if not files:
         raise InvalidInput(f"found no pictures, .wav, .npy or .npz files at {path}")
+    for file in files:
+        mark_input(file)
     return files, len(every) - len(files)
 
 

@@ -33,6 +33,9 @@ class Settings(NamedTuple):
     io_type: str | Sequence[str] | Mapping[str, str] | None = None
     state: str | None = None
     batch: int | str | None = None
+    # The arguments that give `verify` its data, and a checksum of the files' names and times.
+    samples: dict[str, Any] | None = None
+    samples_checksum: int = 0
 
 
 class Outcome(NamedTuple):

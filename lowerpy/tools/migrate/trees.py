@@ -14,6 +14,7 @@ from lowerpy.errors import InvalidInput, warn_will_not_run
 from lowerpy.files import PathLike, keeping_inputs, mark_input
 from lowerpy.tools.migrate.jobs import Job, Outcome, Settings, Stamp, Workers, run_job
 from lowerpy.tools.migrate.ledger import Ledger
+from lowerpy.tools.migrate.samples import with_samples
 
 _SUFFIXES = (".tflite", ".lite", ".circle", ".onnx")
 
@@ -44,6 +45,10 @@ def migrate(
     batch: int | str | None = None,
     script: PathLike | None = None,
     verify: bool = False,
+    data: PathLike | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool = False,
     strict: bool = False,
     keep_suffix: bool = False,
     force: bool = False,
@@ -58,6 +63,7 @@ def migrate(
     target, optimize, strict, io_type, state, batch: as for `convert`.
     script: a Python file of rules and hooks to apply to each model; see docs/migrate.md.
     verify: keep only the results that compute what their source does.
+    data, mean, std, bgr: a folder or file of samples to verify on, as for `verify`.
     keep_suffix: write a.onnx as a.onnx.circle, so that it cannot clash with a.tflite.
     force: convert even what is up to date. timeout: the seconds that one model may take.
     jobs: how many models to convert at once; by default, one for each processor.
@@ -78,6 +84,8 @@ def migrate(
     # The record of what is up to date is JSON, which has no tuples.
     io_type = list(io_type) if isinstance(io_type, tuple) else io_type
     settings = settings._replace(io_type=io_type or None, state=state, batch=batch)
+    if data is not None or mean is not None or std is not None or bgr:
+        settings = with_samples(settings, data, mean=mean, std=std, bgr=bgr)
     planned = [
         Job(
             source,

@@ -59,6 +59,7 @@ _script_at = cache(Script)
 def convert_one(
     source: str, destination: str, name: str, script: str | None, verify: bool, **settings: Any
 ) -> Any:
+    samples, _ = settings.pop("samples", None) or {}, settings.pop("samples_checksum", 0)
     hooks = _script_at(script) if script else None
     settings |= hooks.options(name) if hooks else {}
     with young_collections_only():
@@ -73,7 +74,7 @@ def convert_one(
         # interface.
         witnesses: list[Model | str] = [source] if _interface(model) == interface else []
         with within("it could not be verified"):
-            verdict = _compared(witnesses + [model] * bool(hooks), destination, settings)
+            verdict = _compared(witnesses + [model] * bool(hooks), destination, samples | settings)
         if not verdict:
             return {"error": f"verification failed: {verdict}"}
         done.notes.extend(verdict.notes)
@@ -93,15 +94,12 @@ def _compared(
     """With the first witness that runs: a source may have custom operators that only the script
     explains.
     """
-    from lowerpy.tools.verify import verify
+    from lowerpy.tools.verify import verify_conversion
 
-    shared = {
-        key: settings[key] for key in ("target", "input_shapes", "channels_last") if key in settings
-    }
     for witness in witnesses[:-1]:
         with suppress(LowerpyError):
-            return verify(witness, destination, **shared)
-    verdict = verify(witnesses[-1], destination, **shared)
+            return verify_conversion(witness, destination, settings)
+    verdict = verify_conversion(witnesses[-1], destination, settings)
     if isinstance(witnesses[-1], Model):
         verdict.notes.append("compared with the model as the script left it, not with the source")
     return verdict

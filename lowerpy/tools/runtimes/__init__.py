@@ -8,4 +8,4 @@ from lowerpy.tools.runtimes.sessions import (
     layer_times as layer_times,
 )
 from lowerpy.tools.runtimes.table import RUNTIMES as RUNTIMES, Runtime as Runtime
-from lowerpy.tools.runtimes.worker import Call as Call
+from lowerpy.tools.runtimes.worker import Call as Call, LayerTime as LayerTime

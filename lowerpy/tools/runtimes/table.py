@@ -1,9 +1,12 @@
 """The real runtimes. Adding one takes a row here and a file in `drivers`."""
 
+import io
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from lowerpy.ir import DType, Graph, Model, TensorType, Value
 from lowerpy.tools.runtimes.onnx_options import onnx_options
 
 
@@ -24,6 +27,16 @@ class Runtime(NamedTuple):
     install: str = "pip install 'lowerpy[verify]'"
 
 
+@cache
+def _float_circle() -> bytes:
+    """The smallest file with a float input."""
+    from lowerpy.exporters import flatbuffer
+
+    x, file = Value(TensorType(DType.FLOAT32, (1,)), "x"), io.BytesIO()
+    flatbuffer.write(Model(Graph([x], [x + x], output_names=["y"])), file, "circle")
+    return file.getvalue()
+
+
 _LITERT = Runtime(
     "ai_edge_litert.interpreter",
     "litert",
@@ -41,6 +54,7 @@ RUNTIMES = {
         "onert",
         ("circle", "tflite"),
         "onert",
+        options=lambda path: {"spare": _float_circle()},
         scalars_are_vectors=True,
         error_lines=2,
     ),

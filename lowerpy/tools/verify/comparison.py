@@ -1,36 +1,54 @@
 """Compare one entry point of two models."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from lowerpy.errors import LowerpyError, Unsupported
 from lowerpy.ir import Array, Value
-from lowerpy.ir.interpreter import Interpreter, TooLarge, keeping
+from lowerpy.ir.interpreter import Interpreter, TooLarge, keeping, real_numbers
 from lowerpy.passes.targets.litert.faults import WHY_ZEROS, gives_zeros
 from lowerpy.tools import runtimes
-from lowerpy.tools.run import Call, Result, Runner, run_on_samples
+from lowerpy.tools.runner import Call, Result, Runner
+from lowerpy.tools.trials import Trials
 from lowerpy.tools.verify import rounding
-from lowerpy.tools.verify.interface import End, Entry
+from lowerpy.tools.verify.coverage import Branches, made_up_calls, sizes_of
+from lowerpy.tools.verify.declared import changed_scales
+from lowerpy.tools.verify.detections import Pair, aligned, detected_values
+from lowerpy.tools.verify.interface import Entry
 from lowerpy.tools.verify.layers import LayerCheck
-from lowerpy.tools.verify.measure import Difference, Precision, comparable, difference, step_of
+from lowerpy.tools.verify.measure import Difference, difference
+from lowerpy.tools.verify.outputs import OutputCheck
 from lowerpy.tools.verify.report import Verification
 
-# Two calls show whether the outputs depend on the inputs; a third, whether state is carried on
-# rightly.
+Found = TypeVar("Found")
+
+# Two calls show whether the outputs depend on the inputs; a third, whether state is carried on.
 CALLS, CALLS_WITH_STATE = 2, 3
-# An error counts as rounding up to this many times what disturbed rounding does to the source.
-NOISE_FACTOR = 3
+# The runs with other rounding that measure how much the source magnifies it.
+SHAKEN_RUNS = 4
 # An output that varies by less than this share of its size tells nothing.
 SAME = 1e-4
 
 
-class Comparison:
-    """Adds what it finds to `report`.
+class Standard(NamedTuple):
+    """What the converted model is held to.
 
-    With `insist`, the converted model runs on its runtime or not at all.
+    `tolerance` suits the types, and `chosen` replaces it and the allowance for rounding. With
+    `min_sqnr` the model is meant to round, and only that counts. With `insist` the interpreter does
+    not look at a file that its runtime refuses.
     """
+
+    tolerance: float
+    chosen: float | None
+    min_sqnr: float | None
+    insist: bool
+
+
+class Comparison:
+    """Takes calls in groups, each for one session, and at the end adds its findings to `report`."""
 
     def __init__(
         self,
@@ -38,93 +56,90 @@ class Comparison:
         converted: Runner,
         entry: Entry,
         report: Verification,
-        tolerance: float | None,
-        insist: bool,
+        standard: Standard,
     ) -> None:
-        self.entry, self.report, self.insist = entry, report, insist
-        self.source = self._reliable(source, entry.source)
-        self.converted = self._reliable(converted, entry.converted)
+        self.entry, self.report, self.standard = entry, report, standard
+        self.source = self._able(source, entry.source)
+        self.converted = self._able(converted, entry.converted)
+        if source.runtime.startswith("litert") and any(map(gives_zeros, source.model.all_nodes())):
+            report.notes.append(f"the source ran in the interpreter, as {WHY_ZEROS}")
+            self.source = source._replace(runtime="numpy")
         self.graphs = source.model.graphs[entry.source], converted.model.graphs[entry.converted]
         self.prefix = f"{entry.key}/" if entry.key else ""
-        own, other = (Precision.of(runner.model.all_nodes()) for runner in (source, converted))
-        self.precision, self.tolerance = max(own, other), tolerance
-        # A model that was quantized since is meant to clip and round inside. Only its outputs
-        # count.
-        self.layers_count = own is self.precision or other is not Precision.QUANTIZED
-        self.has_state = any(node.op.has_effects for node in self.graphs[0].nodes)
-
-    def run(self, given: Mapping[int, Array], seed: int) -> None:
-        calls, expected = self._run_source(given, seed)
-        places = {x: at for at, x in enumerate(self.graphs[0].inputs)}
-        fed = [
-            Call(
-                self.entry.converted,
-                [end.fed(call.inputs[places[end.source]]) for end in self.entry.inputs],
-            )
-            for call in calls
+        tolerance = standard.tolerance if standard.chosen is None else standard.chosen
+        self.outputs = [
+            OutputCheck(self.prefix + end.name, end, tolerance) for end in entry.outputs
         ]
-        found = self._run_converted(fed)
+        self.layers = LayerCheck(*self.graphs, standard.chosen)
+        self.branches = Branches(self.source, entry.source)
+        self.ranked, self.drawn, self.detected = (
+            [at for at, end in enumerate(entry.outputs) if end.source in values]
+            for values in (
+                find(self.graphs[0])
+                for find in (rounding.ranked_values, rounding.random_values, detected_values)
+            )
+        )
+        self.has_state, self.is_real_data = source.has_state, False
+        self.calls, self.has_failed, self.runs = 0, False, True
+
+    def make_up(self, given: Mapping[int, Array], seed: int) -> None:
+        self.is_real_data = len(given) == len(self.graphs[0].inputs)
+        count = CALLS_WITH_STATE if self.has_state else 1 if self.is_real_data else CALLS
+
+        def run(source: Runner) -> tuple[list[Call], list[Result]]:
+            trials = Trials(source, self.entry.source, given, seed)
+            return made_up_calls(trials, count, self.branches)
+
+        calls, expected = self._on_source(run)
+        self._note_constant_outputs(expected[:count])
+        self._compare(calls, expected)
+
+    def take(self, calls: Sequence[Call]) -> None:
+        """Compare on the user's own samples."""
+        self.is_real_data = True
+        if self.runs:
+            for call in calls:
+                self.branches.count(call)
+            expected = self._on_source(lambda source: source.call(calls))
+            self._compare([call._replace(name=f"on {call.name}") for call in calls], expected)
+
+    def finish(self) -> None:
+        report, layers, least = self.report, self.layers, self.standard.min_sqnr
         if not self.entry.key:
-            self.report.runtimes = self.source.runtime, self.converted.runtime
-        outputs = self._differences(expected, found) if found else []
-        self._note_constant_outputs(expected)
-
-        agree = bool(outputs) and all(y.ok for y in outputs)
-        if self.layers_count or not agree:
-            check = self._check_layers(self.source._replace(runtime="numpy"), calls, fed)
-            check.compare_weights(
-                {end.converted: end.source for end in self.entry.inputs if not end.turned}
-            )
-            if outputs and not agree and not check.parting:
-                outputs = self._allow_for_rounding(self._excuse_choices(outputs, check), calls)
-                if not all(y.ok for y in outputs):
-                    check = self._blame(check, calls, expected, fed)
-            self.report.layers += len(check.compared)
-            self.report.parting = self.report.parting or check.parting
-        self.report.outputs += outputs
-
-    def _run_source(self, given: Mapping[int, Array], seed: int) -> tuple[list[Call], list[Result]]:
-        count = (
-            CALLS_WITH_STATE
-            if self.has_state
-            else CALLS
-            if len(given) < len(self.entry.inputs)
-            else 1
-        )
-        refusals = []
-        for runtime in self._runtimes_for(self.source):
-            self.source = self.source._replace(runtime=runtime)
-            try:
-                done = run_on_samples(self.source, self.entry.source, given, seed, count=count)
-            except TooLarge:
-                raise
-            except LowerpyError as error:
-                refusals.append(str(error))
+            report.runtimes = self.source.runtime, self.converted.runtime
+        for at, output in enumerate(self.outputs if self.outputs and self.outputs[0].calls else ()):
+            if least is None or at in self.drawn:
+                report.outputs.append(output.verdict(has_layers=len(layers.compared) > 1))
             else:
-                self.report.notes += [
-                    f"the source ran elsewhere, as {refusal}" for refusal in refusals[:1]
-                ]
-                return done
-        raise Unsupported(
-            "\n  ".join(["nothing could be compared, as the source does not run:", *refusals])
-        )
-
-    def _reliable(self, runner: Runner, graph: int) -> Runner:
-        """The runner, or the interpreter where its runtime is known to give no answer or a false
-        one.
-        """
-        reason = ""
-        if graph and runner.runtime == "onert":
-            reason = "onert has no signatures"
-        elif runner.runtime.startswith("litert") and any(
-            map(gives_zeros, runner.model.all_nodes())
-        ):
-            reason = WHY_ZEROS
-        if reason:
-            self.report.notes.append(
-                f"{self.entry.key or 'a model'} ran in the interpreter, as {reason}"
+                is_ranked = at in self.ranked
+                report.outputs.append(output.verdict_by_sqnr(least, self.is_real_data, is_ranked))
+        if least is None:
+            ends = [("input", self.entry.inputs), ("output", self.entry.outputs)]
+            pairs = [
+                (f"{kind} {self.prefix + end.name!r}", end.source, end.converted)
+                for kind, side in ends
+                for end in side
+            ]
+            report.faults += changed_scales(pairs)
+            layers.compare_weights(
+                {x.converted: x.source for x in self.entry.inputs if not x.turned}
             )
-        return runner._replace(runtime="numpy") if reason else runner
+            report.parting = report.parting or layers.parting
+        report.calls += self.calls
+        report.layers += len(layers.compared)
+        report.layer_errors |= {self.prefix + name: each for name, each in layers.errors.items()}
+        report.unreached += self.branches.unreached.values()
+
+    def _able(self, runner: Runner, graph: int) -> Runner:
+        """The runner, or the interpreter if its runtime cannot call this graph."""
+        if not graph or runner.runtime == "numpy":
+            return runner
+        if runtimes.RUNTIMES[runner.runtime].has_signatures:
+            return runner
+        self.report.notes.append(
+            f"{self.entry.key} ran in the interpreter, as {runner.runtime} has no signatures"
+        )
+        return runner._replace(runtime="numpy")
 
     @staticmethod
     def _runtimes_for(runner: Runner) -> list[str]:
@@ -132,54 +147,131 @@ class Comparison:
         is_flat = runner.model.is_flatbuffer and runtimes.is_installed("litert")
         return list(dict.fromkeys([runner.runtime, "numpy", *["litert"] * is_flat]))
 
-    def _run_converted(self, calls: Sequence[Call]) -> list[Result]:
-        """Empty if the model does not run."""
-        # onert lacks many kernels, so its refusal says little of the file. LiteRT's says much.
-        source_was_refused = self.source.runtime == "numpy" and self.source.path
-        is_binding = self.converted.runtime.startswith("litert") and not source_was_refused
-        refusals = []
-        for runtime in self._runtimes_for(self.converted)[
-            : 1 if self.insist or is_binding else None
-        ]:
+    def _on_source(self, run: Callable[[Runner], Found]) -> Found:
+        refusals: list[str] = []
+        for runtime in self._runtimes_for(self.source):
+            self.source = self.source._replace(runtime=runtime)
             try:
-                results = self.converted._replace(runtime=runtime).call(calls)
+                done = run(self.source)
+            except TooLarge:
+                raise
             except LowerpyError as error:
                 refusals.append(str(error))
             else:
-                self.converted = self.converted._replace(runtime=runtime)
-                self.report.will_not_run += refusals[:1]
+                self.report.notes += [f"the source ran elsewhere, as {why}" for why in refusals[:1]]
+                return done
+        raise Unsupported(
+            "\n  ".join(["nothing could be compared, as the source does not run:", *refusals])
+        )
+
+    def _run_converted(self, calls: Sequence[Call]) -> list[Result]:
+        """Empty if the model does not run."""
+        own, refusals = self.converted.runtime, []
+        for runtime in self._runtimes_for(self.converted)[: 1 if self.standard.insist else None]:
+            runner = self.converted._replace(runtime=runtime)
+            try:
+                results = runner.call(calls)
+            except LowerpyError as error:
+                refusals.append(str(error))
+                if runtime == own != "numpy":
+                    tried = list(dict.fromkeys(map(sizes_of, calls)))
+                    sizes = f" (called at {', then '.join(tried[:4])})" if len(tried) > 1 else ""
+                    self.report.will_not_run.append(f"{error}{sizes}")
+            else:
+                self.converted = runner
                 return results
-        self.report.faults += [
-            f"the converted model does not run: {refusal}" for refusal in refusals
-        ]
+        if own == "numpy":
+            self.report.faults += [f"the converted model does not run: {why}" for why in refusals]
+        self.runs = False
         return []
 
-    def _differences(self, expected: Sequence[Result], found: Sequence[Result]) -> list[Difference]:
-        """For each output, the call in which it is the worst."""
-        differences = []
-        for at, end in enumerate(self.entry.outputs):
-            place = self.graphs[0].outputs.index(end.source)
-            calls = [
-                self._difference(end, a.outputs[place], b.outputs[at])
-                for a, b in zip(expected, found)
-            ]
-            differences.append(max(calls, key=lambda y: (not y.ok, y.error)))
+    def _compare(self, calls: Sequence[Call], expected: Sequence[Result]) -> None:
+        places = {x: at for at, x in enumerate(self.graphs[0].inputs)}
+        ends = self.entry.inputs
+        fed = [
+            Call(self.entry.converted, [end.fed(call.inputs[places[end.source]]) for end in ends])
+            for call in calls
+        ]
+        found = self._run_converted(fed)
+        looked_at = 0 if self.calls else CALLS_WITH_STATE if self.has_state else 1
+        self._check_layers(self.source._replace(runtime="numpy"), calls[:looked_at], fed)
+        for at, (call, a, b) in enumerate(zip(calls, expected, found)):
+            pairs = self._pairs(a.outputs, b.outputs)
+            differences = [check.difference(pair) for check, pair in zip(self.outputs, pairs)]
+            if any(y.differs for y in differences) and not self.has_failed:
+                # With state, a call can only be made again after those before it.
+                again = slice(0 if self.has_state else at, at + 1)
+                if at >= looked_at and self.standard.min_sqnr is None:
+                    self._check_layers(
+                        self.source._replace(runtime="numpy"), calls[again], fed[again]
+                    )
+                differences = self._explain(differences, pairs, calls[again], fed[again], a)
+            for check, y, pair in zip(self.outputs, differences, pairs):
+                check.add(y._replace(where=call.name), pair)
+        self.calls += len(calls)
+
+    def _pairs(self, expected: Sequence[Array], found: Sequence[Array]) -> list[Pair]:
+        places = [self.graphs[0].outputs.index(end.source) for end in self.entry.outputs]
+        checks = zip(self.outputs, places, found)
+        return self._aligned([check.pair(expected[at], y) for check, at, y in checks])
+
+    def _aligned(self, pairs: list[Pair]) -> list[Pair]:
+        for at, pair in zip(self.detected, aligned([pairs[at] for at in self.detected])):
+            pairs[at] = pair
+        return pairs
+
+    def _explain(
+        self,
+        differences: list[Difference],
+        pairs: Sequence[Pair],
+        calls: Sequence[Call],
+        fed: Sequence[Call],
+        expected: Result,
+    ) -> list[Difference]:
+        """Excuse what random numbers and rounding do to the last call, or else find the culprit."""
+        is_lossy = self.standard.min_sqnr is not None
+        shaken = None
+        for at, (check, y) in enumerate(zip(self.outputs, differences)):
+            if not y.differs or (self.layers.parting and not is_lossy):
+                continue
+            if at in self.drawn and (is_lossy or check.end.converted in self.layers.compared):
+                doubt = "it draws random numbers, and agrees in the interpreter on equal draws"
+                if is_lossy:
+                    doubt = "it draws random numbers"
+                elif self.converted.runtime == "numpy":
+                    doubt = ""
+                differences[at] = y._replace(allowed=np.inf, mismatch="", doubt=doubt)
+            elif not is_lossy and (self.standard.chosen is None or at in self.ranked):
+                shaken = self._shaken(calls) if shaken is None else shaken
+                if shaken:
+                    runs = [run[at] for run in shaken]
+                    differences[at] = check.excused(pairs[at], runs, at in self.ranked)
+                if not differences[at].differs:
+                    cause = "near ties move" if at in self.ranked else "rounding alone moves"
+                    self.report.notes.append(f"{cause} the source's output {y.name!r} as much")
+        self.has_failed = not is_lossy and any(y.differs for y in differences)
+        if self.has_failed and not self.layers.parting:
+            self._blame(calls, fed, expected)
         return differences
 
-    def _difference(self, end: End, expected: Array, found: Array) -> Difference:
-        if end.is_turned(expected.shape, found.shape) and (
-            end.turned or expected.shape != found.shape
-        ):
-            found = np.moveaxis(found, -1, 1)
-        step = step_of(end.source, end.converted)
-        tolerance = self.precision.value if self.tolerance is None else self.tolerance
-        # A classifier's scores may fill a small part of their range, and a step is a share of all
-        # of it.
-        steps = max(tolerance * 2**end.converted.dtype.bits, 1.5) if end.converted.quant else 1.5
-        pair = comparable(end.source, expected, end.converted, found)
-        return difference(
-            self.prefix + end.name, *pair, tolerance, step * steps if tolerance else 0
-        )
+    def _shaken(self, calls: Sequence[Call]) -> list[list[Pair]]:
+        """The last call's outputs from the source, beside those of each run with other rounding."""
+        graph = self.graphs[0]
+
+        def last(seed: int | None) -> list[Array]:
+            interpreter, watch = (
+                Interpreter(),
+                None if seed is None else rounding.jitter(graph, seed),
+            )
+            outputs = [self.source.interpret(interpreter, call, watch) for call in calls][-1]
+            ends = (end.source for end in self.entry.outputs)
+            return [real_numbers(y, outputs[graph.outputs.index(y)]) for y in ends]
+
+        try:
+            plain = last(None)
+            return [self._aligned(list(zip(plain, last(seed)))) for seed in range(SHAKEN_RUNS)]
+        except LowerpyError:
+            return []
 
     def _note_constant_outputs(self, results: Sequence[Result]) -> None:
         for at, name in enumerate(self.graphs[0].output_names):
@@ -199,28 +291,20 @@ class Comparison:
                 f"output {self.prefix + name!r} {why}, so comparing it proves little"
             )
 
-    def _check_layers(
-        self, reference: Runner, calls: Sequence[Call], fed: Sequence[Call]
-    ) -> LayerCheck:
-        """Run the converted graph in the interpreter against the source's tensors, as far as both
-        run.
-        """
-        check, first, second = (
-            LayerCheck(*self.graphs, self.tolerance),
-            Interpreter(),
-            Interpreter(),
-        )
-        for at in range(len(calls) if self.has_state else 1):
+    def _check_layers(self, reference: Runner, calls: Sequence[Call], fed: Sequence[Call]) -> None:
+        """Run the converted graph in the interpreter against the source's tensors."""
+        check, first, second = self.layers, Interpreter(), Interpreter()
+        for at, call in enumerate(calls):
             kept: dict[Value, Array] = {}
             with self._as_far_as_it_runs():
                 if reference.runtime == "numpy":
-                    first.run(self.graphs[0], calls[at].inputs, keeping(check.wanted, kept))
+                    reference.interpret(first, call, keeping(check.wanted, kept))
                 else:
                     kept = reference.call(calls[: at + 1], list(check.wanted))[-1].inner
             check.expected = kept
             with self._as_far_as_it_runs():
-                second.run(self.graphs[1], fed[at].inputs, check)
-        return check
+                self.converted.interpret(second, fed[at], check)
+            check.expected = {}
 
     @contextmanager
     def _as_far_as_it_runs(self) -> Iterator[None]:
@@ -229,78 +313,16 @@ class Comparison:
         except LowerpyError as error:
             self.report.notes.append(f"later layers were not compared: {error}")
 
-    def _excuse_choices(self, outputs: list[Difference], check: LayerCheck) -> list[Difference]:
-        """A ranking or a random draw may well give another answer.
-
-        It is right if it is on equal numbers.
-        """
-        ranked, drawn = (
-            rounding.ranked_values(self.graphs[1]),
-            rounding.random_values(self.graphs[1]),
-        )
-        for at, (y, end) in enumerate(zip(outputs, self.entry.outputs)):
-            is_slight = not y.mismatch and (self.precision is Precision.QUANTIZED or y.share < 0.5)
-            is_excused = end.converted in drawn or (end.converted in ranked and is_slight)
-            if is_excused and not y.ok and end.converted in check.compared:
-                cause = "random numbers" if end.converted in drawn else "near ties"
-                self.report.notes.append(
-                    f"{cause} leave {y.name!r} {y}; without them it agrees in the interpreter"
-                )
-                outputs[at] = Difference(y.name, 0, y.allowed)
-        return outputs
-
-    def _allow_for_rounding(
-        self, outputs: list[Difference], calls: Sequence[Call]
-    ) -> list[Difference]:
-        """Some models magnify rounding.
-
-        Measure by how much the source does, and allow a few times that.
-        """
-        if (
-            self.tolerance is not None
-            or all(y.ok for y in outputs)
-            or rounding.random_values(self.graphs[0])
-        ):
-            return outputs
-        ends = [end._replace(converted=end.source, said_turned=False) for end in self.entry.outputs]
-        noise = [0.0] * len(ends)
-        with suppress(LowerpyError):
-            plain, shaken = Interpreter(), Interpreter()
-            for seed, (_, inputs) in enumerate([*calls, *calls]):
-                a, b = (
-                    plain.run(self.graphs[0], inputs),
-                    shaken.run(self.graphs[0], inputs, rounding.jitter(seed)),
-                )
-                for at, end in enumerate(ends):
-                    place = self.graphs[0].outputs.index(end.source)
-                    noise[at] = max(noise[at], self._difference(end, a[place], b[place]).error)
-        for at, (y, moved) in enumerate(zip(outputs, noise)):
-            if y.allowed and not y.ok and y.error <= NOISE_FACTOR * moved < np.inf:
-                self.report.notes.append(
-                    f"rounding alone moves the source's output {y.name!r} by {moved:.3g}"
-                )
-                outputs[at] = y._replace(allowed=NOISE_FACTOR * moved)
-        return outputs
-
-    def _blame(
-        self,
-        check: LayerCheck,
-        calls: Sequence[Call],
-        expected: Sequence[Result],
-        fed: Sequence[Call],
-    ) -> LayerCheck:
-        """The runtimes disagree though the interpreter saw no layer part.
-
-        So one of them departs from it.
-        """
+    def _blame(self, calls: Sequence[Call], fed: Sequence[Call], expected: Result) -> None:
+        """The runtimes disagree though no layer parts in the interpreter, so one strays."""
         try:
-            interpreted = self.converted._replace(runtime="numpy").call(fed)
+            interpreted = self.converted._replace(runtime="numpy").call(fed)[-1]
         except LowerpyError:
-            return check
-        if all(y.ok for y in self._differences(expected, interpreted)):
-            runtime = self.converted.runtime
+            return
+        pairs = self._pairs(expected.outputs, interpreted.outputs)
+        runtime, source = self.converted.runtime, self.source.runtime
+        if not any(check.difference(pair).differs for check, pair in zip(self.outputs, pairs)):
             cause = f"the converted model is right in the interpreter, so {runtime} miscomputes it"
             self.report.faults.append(cause)
-        elif self.source.runtime not in ("numpy", "onert"):
-            return self._check_layers(self.source, calls, fed)
-        return check
+        elif source != "numpy" and runtimes.RUNTIMES[source].gives_inner:
+            self._check_layers(self.source, calls, fed)

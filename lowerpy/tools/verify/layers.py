@@ -6,20 +6,32 @@ fault lies.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from lowerpy.ir import Array, Graph, Node, Value, ops
 from lowerpy.ir.interpreter import byte_count
-from lowerpy.tools.verify.measure import Difference, Precision, comparable, difference, step_of
+from lowerpy.tools.fidelity import Fidelity
+from lowerpy.tools.verify.detections import detected_values
+from lowerpy.tools.verify.measure import (
+    Difference,
+    Precision,
+    comparable,
+    difference,
+    peak,
+    step_of,
+)
 
 # The source's tensors are all held at once. Those past this many bytes are left out.
 MAX_HELD_BYTES = 2 * 2**30
 # The steps by which a quantized layer may differ. A rewrite may round twice where the source rounds
 # once.
 STEPS = 2.5
+
+# No part of a layer is held to a finer scale than this share of the whole.
+FAINTEST_PART = 0.02
 
 Orders = list[tuple[int, ...]]
 
@@ -76,23 +88,22 @@ def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
     return found
 
 
-def _precisions(graph: Graph) -> dict[Value, Precision]:
-    """For each result, the coarsest computation that leads to it."""
-    found: dict[Value, Precision] = {}
-    for node in graph.nodes:
-        # The interpreter computes in floats where only the weights are quantized.
-        is_hybrid = node.is_quantized and not any(
-            x.quant for x in (*node.operands, *node.outputs) if not x.is_constant
-        )
-        own = Precision.of([] if is_hybrid else [node])
-        if isinstance(node.op, ops.EltwiseRound):  # Quantization may be spelled out in floats.
-            own = Precision.QUANTIZED
-        found.update(
-            dict.fromkeys(
-                node.outputs, max([own, *(found[x] for x in node.operands if x in found)])
-            )
-        )
-    return found
+def _precision_since(value: Value, known: Container[Value]) -> Precision:
+    """The coarsest computation that leads to a result from the tensors that were last compared."""
+    nodes, seen = [value.node], {value.node}
+    for node in nodes:
+        earlier = {x.node for x in (node.operands if node else ()) if x not in known} - seen
+        nodes += earlier
+        seen |= earlier
+    return max(_own_precision(node) for node in nodes if node)
+
+
+def _own_precision(node: Node) -> Precision:
+    if isinstance(node.op, ops.EltwiseRound):  # Quantization may be spelled out in floats.
+        return Precision.QUANTIZED
+    # The interpreter computes in floats where no result is quantized.
+    gives_floats = node.is_quantized and not any(y.quant for y in node.outputs)
+    return Precision.of([] if gives_floats else [node])
 
 
 def _is_made_up(name: str) -> bool:
@@ -113,7 +124,7 @@ def _is_copy(node: Node, old: Node, same: Mapping[Value, Value]) -> bool:
         if x is None or other is None:
             return x is other
         if x.is_constant:
-            return other.is_constant and x.type == other.type
+            return other.is_constant and (x.dtype, x.shape) == (other.dtype, other.shape)
         # Quantized weights are at most reordered to suit another operand.
         return same.get(x) is other or x.is_variable or is_lookup or x.quant is not None
 
@@ -124,8 +135,11 @@ def _is_copy(node: Node, old: Node, same: Mapping[Value, Value]) -> bool:
     )
 
 
-def _hold_the_same(a: Array, b: Array) -> bool:
-    return np.array_equal(a, b) or np.array_equal(np.sort(a, None), np.sort(b, None))
+def _hold_the_same(first: Value, second: Value) -> bool:
+    if first.quant == second.quant and np.array_equal(first.data, second.data):
+        return True
+    a, b = comparable(first, first.data, second, second.data)
+    return np.array_equal(np.sort(a, None), np.sort(b, None))
 
 
 class LayerCheck:
@@ -134,14 +148,16 @@ class LayerCheck:
     def __init__(self, source: Graph, converted: Graph, tolerance: float | None) -> None:
         self.pairs, self.tolerance = twins(source, converted), tolerance
         self.wanted = {twin.value for twin in self.pairs.values()}
-        self.precisions = _precisions(source) | _precisions(converted)
+        self.shared: set[Value] = set()
+        self.detections = detected_values(converted)
+        self.errors: dict[str, Fidelity] = {}
         self.expected: Mapping[Value, Array] = {}
         self.compared: set[Value] = set()
         self.parting: Parting | None = None
 
     def __call__(self, value: Value, found: Array) -> Array:
         twin, orders = self.pairs.get(value, (value, []))
-        if self.parting or (stored := self.expected.get(twin)) is None:
+        if (stored := self.expected.get(twin)) is None:
             return found
         for order in orders:
             if sorted(order) != list(range(stored.ndim)):
@@ -150,19 +166,40 @@ class LayerCheck:
         expected, got = comparable(twin, stored, value, found)
         if (expected.shape, expected.dtype.kind) != (got.shape, got.dtype.kind):
             return found
-        step = step_of(twin, value)
-        own = 0 if step else max(self.precisions[twin], self.precisions[value])
-        apart = difference(
-            twin.name or value.name, expected, got, self.tolerance or own, STEPS * step
-        )
         self.compared.add(value)
-        if not apart.ok and not isinstance(value.op, ops.Random):
-            assert value.node
-            self.parting = Parting(apart, f"made by {self._layer(value.node)}")
+        if value in self.detections:
+            # Detections come in any order, so the rest of the graph keeps to its own.
+            if not self.parting and expected.ndim:
+                pair = (np.sort(x, int(np.argmax(np.array(x.shape) > 1))) for x in (expected, got))
+                self._judge(twin, value, *pair)
+            return found
+        self.shared |= {twin, value}
+        if not isinstance(value.op, ops.Random):
+            if expected.dtype.kind in "fc":
+                self.errors.setdefault(value.name, Fidelity()).add(expected, got)
+            if not self.parting and not np.array_equal(expected, got):
+                self._judge(twin, value, expected, got)
         if value.quant:
             return value.quant.quantize(expected, value.dtype)
         # Infinities that the comparison has made finite go on as they are.
         return (stored if stored.dtype.kind == "f" else expected).astype(found.dtype, copy=False)
+
+    def _judge(self, twin: Value, value: Value, expected: Array, found: Array) -> None:
+        step = step_of(twin, value)
+
+        def apart_at(precision: Precision) -> Difference:
+            tolerance, least = self.tolerance or (0 if step else precision), STEPS * step
+            if expected.dtype.kind in "fc":
+                # A faint channel inside a network may be what is left of large terms that cancel.
+                faintest = FAINTEST_PART if precision is Precision.FLOAT32 else 1
+                least = max(least, tolerance * faintest * peak(expected))
+            return difference(twin.name or value.name, expected, found, tolerance, least)
+
+        if apart_at(Precision.FLOAT32).differs:
+            apart = apart_at(max(_precision_since(x, self.shared) for x in (twin, value)))
+            if apart.differs:
+                assert value.node
+                self.parting = Parting(apart, f"made by {self._layer(value.node)}")
 
     def compare_weights(self, ends: Mapping[Value, Value]) -> None:
         """Where an op joins the same tensors in both graphs, its weights have to be the same too.
@@ -180,11 +217,12 @@ class LayerCheck:
                 continue
             for x, old in zip(value.node.operands, twin.node.operands):
                 is_weight = x.is_constant and not x.encoded and (x.quant or x.dtype.is_float)
-                if is_weight and not _hold_the_same(x.data, old.data):
+                if is_weight and old.is_constant and not _hold_the_same(x, old):
                     tolerance = self.tolerance or Precision.FLOAT32.value
-                    apart = difference(
-                        old.name or x.name, *comparable(old, old.data, x, x.data), tolerance
-                    )
+                    pair = comparable(old, old.data, x, x.data)
+                    # A bias is rounded again where its scale is made to suit a kernel.
+                    least = step_of(old, x) if x.dtype.bits > 16 else 0
+                    apart = difference(old.name or x.name, *pair, tolerance, least)
                     if not apart.ok:
                         self.parting = Parting(
                             apart, f"a weight of {value.node.op.name} {value.name!r}"

@@ -6,18 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.ir import Array, DType, Node, Value
+from lowerpy.ir import Array, DType, Node, Value, ops
 from lowerpy.ir.interpreter import real_numbers
+from lowerpy.tools.fidelity import MASKED, Fidelity
 
 # Below this, a tensor's largest magnitude is too near zero to measure errors by.
 LEAST_SCALE = 1e-3
+# A part of a tensor may err by this many tolerances of its own scale.
+PART_SLACK = 4
+# A slice is a part if it has this many elements, and a band if a gap of this many bits is above it.
+_LEAST_PART, _GAP_BITS = 4, 8
+_NO_EXPONENT = 2**12
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
 class Precision(float, Enum):
-    """How finely something is computed: the error allowed, as a share of a tensor's largest
-    magnitude.
-    """
+    """How finely something is computed: the error allowed, as a share of the scale."""
 
     FLOAT32 = 1e-3
     FLOAT16 = 1e-2
@@ -44,10 +48,10 @@ def _precision(node: Node) -> Precision:
 
 
 class Difference(NamedTuple):
-    """The largest `error` in a tensor and the one `allowed`, and the `share` of elements that are
-    past that.
+    """The worst `error` in a tensor, the one `allowed` there, and the `share` of elements past it.
 
-    `mismatch` says what differs where the elements cannot be compared at all.
+    `mismatch` is a reason to fail that these numbers do not show, and `doubt` one why they prove
+    nothing. `where` names the call, and `fidelity` covers all calls.
     """
 
     name: str
@@ -55,47 +59,110 @@ class Difference(NamedTuple):
     allowed: float
     share: float = 0
     mismatch: str = ""
+    doubt: str = ""
+    where: str = ""
+    fidelity: Fidelity | None = None
+
+    @property
+    def differs(self) -> bool:
+        return bool(self.mismatch) or self.error > self.allowed
 
     @property
     def ok(self) -> bool:
-        return self.error <= self.allowed
+        return not (self.differs or self.doubt)
 
     def __str__(self) -> str:
-        if self.mismatch:
-            return self.mismatch
-        spread = "" if self.ok else f", in {self.share * 100:.3g}% of its elements"
-        return f"off by {self.error:.3g} (allowed {self.allowed:.3g}){spread}"
+        text = f"off by {self.error:.3g}"
+        if self.allowed < np.inf:
+            text += f" (allowed {self.allowed:.3g})"
+        if self.differs:
+            text += f", in {self.share * 100:.3g}% of its elements"
+        place = f", {self.where}" if self.where and not self.ok else ""
+        parts = (self.mismatch or text) + place, self.fidelity, self.doubt
+        return "; ".join(str(part) for part in parts if part)
 
 
 def difference(
-    name: str, expected: Array, found: Array, tolerance: float, step: float = 0
+    name: str, expected: Array, found: Array, tolerance: float, least: float | Array = 0
 ) -> Difference:
-    """Real numbers may differ by `tolerance` of the largest magnitude or by `step`; others not at
-    all.
+    """Real numbers may differ by `tolerance` of their scale, or by `least`; others not at all.
+
+    An element's scale is the tensor's largest magnitude, or a few times its part's if that is less.
     """
     if expected.shape != found.shape or expected.dtype.kind != found.dtype.kind:
         described = (f"{x.dtype}{list(x.shape)}" for x in (found, expected))
         return Difference(name, np.inf, 0, 1, ", not ".join(described))
-    allowed = step
-    if expected.dtype.kind in "fc":
-        scale = np.abs(expected).max(initial=LEAST_SCALE, where=np.isfinite(expected))
-        allowed = max(tolerance * float(scale), step)
-    differs = expected != found
-    if not differs.any():
-        return Difference(name, 0, allowed)
     if expected.dtype.hasobject:
-        return Difference(name, np.inf, 0, float(differs.mean()), "other text")
+        share = float(np.mean(expected != found)) if expected.size else 0
+        return Difference(name, np.inf if share else 0, 0, share, "other text" * bool(share))
+    apart, allowed = errors(expected, found), np.asarray(least, np.float64)
+    if expected.dtype.kind in "fc" and tolerance:
+        sizes = magnitudes(expected)
+        scale: Array | np.float64 = np.float64(sizes.max(initial=0))
+        # The parts matter only to an error that the least of them would not allow.
+        if apart.max(initial=0) > max(tolerance * LEAST_SCALE, allowed.min(initial=np.inf)):
+            scale = np.minimum(scale, PART_SLACK * by_part(sizes, sizes).astype(np.float64))
+        else:
+            scale = np.float64(peak(expected))
+        allowed = np.maximum(tolerance * np.maximum(scale, LEAST_SCALE), allowed)
+    if not apart.size:
+        return Difference(name, 0, 0)
+    allowed = np.broadcast_to(allowed, apart.shape)
+    beyond = apart > allowed
+    worst = np.argmax(apart * beyond if beyond.any() and apart.max() < np.inf else apart)
+    share = float(beyond.mean())
+    return Difference(name, float(apart.flat[worst]), float(allowed.flat[worst]), share)
+
+
+def errors(expected: Array, found: Array) -> Array:
+    """Each element's distance: 0 for the same NaN or infinity, and infinite for another."""
+    differs = expected != found
+    if expected.dtype.kind not in "fc":  # Large integers that differ may be equal as floats.
+        return np.asarray(np.maximum(np.abs(expected.astype(np.float64) - found), differs))
     with np.errstate(all="ignore"):
-        if expected.dtype.kind in "fc":
-            errors = np.where(
-                differs & ~(np.isnan(expected) & np.isnan(found)), np.abs(expected - found), 0
-            )
-        else:  # Large integers that differ may be equal as floats.
-            errors = np.maximum(np.abs(expected.astype(np.float64) - found), differs)
-    error = float(errors.max())
-    return Difference(
-        name, np.inf if np.isnan(error) else error, allowed, float(np.mean(~(errors <= allowed)))
-    )
+        apart = np.asarray(np.abs(expected - found))
+    if (odd := np.isnan(apart)).any():
+        differs &= ~(np.isnan(expected) & np.isnan(found))
+        apart = np.where(odd, np.where(differs, np.inf, 0), apart)
+    return apart
+
+
+def magnitudes(x: Array) -> Array:
+    return np.asarray(np.where(np.isfinite(x), np.abs(x), 0))
+
+
+def peak(x: Array) -> float:
+    """The largest magnitude, apart from infinities and the huge numbers that stand for them."""
+    sizes = np.abs(x)
+    return float(np.max(sizes, initial=0, where=sizes < -MASKED) or magnitudes(x).max(initial=0))
+
+
+def by_part(values: Array, sizes: Array) -> Array:
+    """For each element, the largest of `values` in the least of the parts that it belongs to.
+
+    The parts are the slices along each axis, such as a detector's scores beside its coordinates,
+    and the bands of `sizes` that wide gaps set apart, such as logits beside a mask.
+    """
+    exponents = np.where(sizes > 0, np.frexp(sizes)[1], _NO_EXPONENT)
+    # Zeros go with the least of the others, or with 1 if those are all huge.
+    exponents = np.where(sizes > 0, exponents, min(exponents.min(), 0))
+    lowest = exponents.min()
+    present = np.flatnonzero(np.bincount(np.ravel(exponents - lowest))) + lowest
+    found = np.full(values.shape, values.max())
+    for start in present[1:][np.diff(present) > _GAP_BITS][::-1]:
+        below = exponents < start
+        found[below] = values[below].max()
+    return np.asarray(np.minimum(found, by_slice(values)))
+
+
+def by_slice(values: Array) -> Array:
+    """For each element, the least of the largest values of the slices through it."""
+    found = np.asarray(values.max(initial=0))
+    for axis, length in enumerate(values.shape):
+        if length > 1 and values.size >= _LEAST_PART * length:
+            others = tuple(other for other in range(values.ndim) if other != axis)
+            found = np.minimum(found, values.max(others, keepdims=True))
+    return found
 
 
 def comparable(first: Value, a: Array, second: Value, b: Array) -> tuple[Array, Array]:
@@ -117,3 +184,14 @@ def comparable(first: Value, a: Array, second: Value, b: Array) -> tuple[Array, 
 def step_of(*values: Value) -> float:
     """The coarsest step in which the values are stored, or 0 if none is quantized."""
     return max((float(value.quant.scale.max()) for value in values if value.quant), default=0)
+
+
+def stored_behind(value: Value) -> Value:
+    """The quantized value that this one only dequantizes, relabels or moves, or else itself."""
+    x = value
+    while not x.quant and x.node and x.node.inputs and x.node.inputs[0]:
+        op = x.node.op
+        if not (isinstance(op, ops.Dequantize | ops.TensorReinterpret) or op.only_moves):
+            break
+        x = x.node.inputs[0]
+    return x if x.quant and not x.is_constant else value

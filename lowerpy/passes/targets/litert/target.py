@@ -31,6 +31,7 @@ TARGET = Target(
     keeps=_keeps,
     empty_limits=(NO_EMPTY_BROADCAST,),
     faults=(*empty.FAULTS, *faults.FAULTS, *older.FAULTS),
+    runtime="litert",
     prefers=Preferences(integer=integers.is_in_xnnpack),
     # `suit-xnnpack` undoes forms that other passes prefer, so it runs last.
     tuning=(integers.PASS, regroup.PASS, xnnpack.PASS),

@@ -27,6 +27,7 @@ TARGET = Target(
     fallback=PORTABLE,
     empty_limits=empty.LIMITS,
     faults=faults.FAULTS,
+    runtime="onert",
     # onert's int8 convolution is several times slower than its uint8 one.
     prefers=Preferences(DType.UINT8, integer=_stays_in_integers),
     largest_file=2**31 - 1,

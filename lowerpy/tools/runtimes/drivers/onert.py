@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,9 @@ if TYPE_CHECKING:
     from lowerpy.tools.runtimes.worker import Answer, Call, LayerTime
 
 
-def run(onert: Any, path: str, calls: Iterable[Call], inner: Sequence[str]) -> Iterator[Answer]:
+def run(
+    onert: Any, path: str, calls: Iterable[Call], inner: Sequence[str], spare: bytes
+) -> Iterator[Answer]:
     # onert's Python wrapper fails on scalar and uint8 inputs and on resizing; its native session
     # does not.
     session = onert.infer.nnfw_session(path, "cpu")
@@ -22,6 +26,8 @@ def run(onert: Any, path: str, calls: Iterable[Call], inner: Sequence[str]) -> I
         for index, x in enumerate(inputs):
             info = session.input_tensorinfo(index)
             if x.ndim and tuple(info.dims) != x.shape:
+                if x.dtype == np.uint8:
+                    info = _float_info(onert, spare)
                 info.dims = list(x.shape)
                 session.set_input_tensorinfo(index, info)
         if number == 0:
@@ -36,11 +42,24 @@ def run(onert: Any, path: str, calls: Iterable[Call], inner: Sequence[str]) -> I
         )
 
 
-def layer_times(onert: Any, path: str, calls: Iterable[Call]) -> Iterator[LayerTime]:
-    """onert traces each operator, as "@index Kind", and writes the trace when its session ends."""
+def _float_info(onert: Any, spare: bytes) -> Any:
+    """The binding refuses its own description of a uint8 input, and onert reads only the sizes."""
+    with tempfile.NamedTemporaryFile(suffix=".circle") as file:
+        file.write(spare)
+        file.flush()
+        return onert.infer.nnfw_session(file.name, "cpu").input_tensorinfo(0)
+
+
+def layer_times(onert: Any, path: str, calls: Iterable[Call], spare: bytes) -> Iterator[LayerTime]:
+    """onert traces each operator, as "@index Kind", and writes the trace when its process ends."""
     os.environ.update(TRACING_MODE="1", WORKSPACE_DIR=".")
-    for _ in run(onert, path, calls, ()):
-        pass
+    if (child := os.fork()) == 0:
+        try:
+            for _ in run(onert, path, calls, (), spare):
+                pass
+        finally:
+            ctypes.CDLL(None).exit(0)  # Unlike os._exit, it runs the destructor that writes.
+    os.waitpid(child, 0)
     with open("trace.chrome.json", "rb") as file:
         events = json.load(file)["traceEvents"]
     began = {}
