@@ -165,6 +165,14 @@ class LayerCheck:
             stored = stored.transpose(order)
         expected, got = comparable(twin, stored, value, found)
         if (expected.shape, expected.dtype.kind) != (got.shape, got.dtype.kind):
+            # Namesakes may differ in layout, but one op cannot make another number of elements.
+            if (
+                expected.size != got.size
+                and type(twin.op) is type(value.op)
+                and not self.parting
+                and value not in self.detections
+            ):
+                self._judge(twin, value, expected, got)
             return found
         self.compared.add(value)
         if value in self.detections:

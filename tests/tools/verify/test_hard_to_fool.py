@@ -93,7 +93,9 @@ def test_a_fault_after_a_session_changes_size_is_found(tmp_path):
         before = ops.ReadVariable(TensorType(x.dtype, (1,)))(handle)
         stale = ops.EltwiseSelect()(ops.EltwiseGreater()(before, floats(0)), before, rows)
         write = ops.AssignVariable().node(handle, stale)
-        nodes = [*Graph([x], [y := x * stale]).nodes, write]
+        zero = ops.AssignVariable().node(own := ops.VariableHandle("", "rows")(), floats([0]))
+        start = ops.CallOnce(Graph([], [], nodes=[own.node, zero])).node()
+        nodes = [start, *Graph([x], [y := x * stale]).nodes, write]
         return lowerpy.Model(Graph([x], [y], nodes=nodes, output_names=["y0"]))
 
     (y,) = lowerpy.verify(scaled(False), scaled(True)).outputs
