@@ -164,7 +164,11 @@ class Runner(NamedTuple):
         fits = all(
             x.type.may_equal(old.type) for x, old in zip(model.main.inputs, self.model.main.inputs)
         )
-        file_serves = fits or (self.runtime != "numpy" and runtimes.RUNTIMES[self.runtime].resizes)
+        # A runtime that resizes a batch itself may mix the samples at a constant shape.
+        pairs = zip(model.main.inputs, self.model.main.inputs)
+        is_rebatched = any(old.type.shape and old.shape[0] == 1 != x.shape[0] for x, old in pairs)
+        can_resize = self.runtime != "numpy" and runtimes.RUNTIMES[self.runtime].resizes
+        file_serves = fits or (can_resize and not is_rebatched)
         return self._replace(model=model, is_edited=self.is_edited or not file_serves)
 
     def _call_onnx(self, path: Path, calls: Sequence[Call], inner: Sequence[Value]) -> list[Result]:

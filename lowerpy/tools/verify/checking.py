@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lowerpy.errors import InvalidInput, within
@@ -16,6 +16,7 @@ from lowerpy.tools.progress import progress_bar, tracked
 from lowerpy.tools.run import refuse_scaling, samples_for
 from lowerpy.tools.runner import Runner, grouped, open_model, own_runtime
 from lowerpy.tools.samples import Inputs, by_position, checked
+from lowerpy.tools.verify.batches import Batch
 from lowerpy.tools.verify.comparison import Comparison, Standard
 from lowerpy.tools.verify.declared import changed_options
 from lowerpy.tools.verify.interface import ChannelsLast, Entry, entries
@@ -90,6 +91,8 @@ def verify(
             for entry in entries(first.model, ends, channels_last, report.notes)
         }
         given = by_position(first.model, {} if inputs is None else inputs)
+        if data is None and comparisons[0].batch.places and len(given) == len(main.inputs) > 0:
+            data, inputs, given = [given], None, {}  # They may hold the whole batch.
         given = {at: checked(first.model.main.inputs[at], array) for at, array in given.items()}
         if data is not None:
             samples = samples_for(first, data, inputs, mean=mean, std=std, bgr=bgr)
@@ -173,11 +176,20 @@ def _like_converted(runner: Runner, entry: Entry, input_shapes: Shapes, notes: l
         edit.cut(
             runner.model, [end.name for end in entry.inputs], [end.name for end in entry.outputs]
         )
-    sizes = {
+    sizes: dict[str, Sequence[int]] = {
         end.source.name: shape
         for end in entry.inputs
         if (shape := end.source_shape()) is not None and tuple(shape) != end.source.type.shape
     }
+    batch, input_shapes = Batch.of(entry.inputs), dict(input_shapes)
+    for name in (entry.inputs[at].source.name for at in batch.places):
+        for shapes in (sizes, input_shapes):
+            if name in shapes:
+                shapes[name] = [1, *shapes[name][1:]]
+    if batch.places:
+        notes.append(
+            f"the source takes one sample, and each is compared in a batch of {batch.size}"
+        )
     with within("the source does not take the converted model's inputs"):
         resized = runner.resized(sizes).resized(input_shapes)
     pairs = zip(resized.model.main.inputs, runner.model.main.inputs)

@@ -14,6 +14,7 @@ from lowerpy.tools import runtimes
 from lowerpy.tools.runner import Call, Result, Runner
 from lowerpy.tools.trials import Trials
 from lowerpy.tools.verify import rounding
+from lowerpy.tools.verify.batches import Batch
 from lowerpy.tools.verify.coverage import Branches, made_up_calls, sizes_of
 from lowerpy.tools.verify.declared import changed_scales
 from lowerpy.tools.verify.detections import Pair, aligned, detected_values
@@ -27,6 +28,10 @@ Found = TypeVar("Found")
 
 # Two calls show whether the outputs depend on the inputs; a third, whether state is carried on.
 CALLS, CALLS_WITH_STATE = 2, 3
+# A larger batch gets a call for each of its rows, up to this many.
+MOST_ROWS = 4
+# How much louder the inputs are made, to see where two activations that differ would clip.
+LOUDER = 32
 # The runs with other rounding that measure how much the source magnifies it.
 SHAKEN_RUNS = 4
 # An output that varies by less than this share of its size tells nothing.
@@ -70,7 +75,9 @@ class Comparison:
         self.outputs = [
             OutputCheck(self.prefix + end.name, end, tolerance) for end in entry.outputs
         ]
-        self.layers = LayerCheck(*self.graphs, standard.chosen)
+        self.batch = Batch.of(entry.inputs)
+        self.layers = LayerCheck(*self.graphs, standard.chosen, self.batch.size)
+        self.has_gap = False
         self.branches = Branches(self.source, entry.source)
         self.ranked, self.drawn, self.detected = (
             [at for at, end in enumerate(entry.outputs) if end.source in values]
@@ -85,6 +92,7 @@ class Comparison:
     def make_up(self, given: Mapping[int, Array], seed: int) -> None:
         self.is_real_data = len(given) == len(self.graphs[0].inputs)
         count = CALLS_WITH_STATE if self.has_state else 1 if self.is_real_data else CALLS
+        count = max(count, min(self.batch.size, MOST_ROWS))
 
         def run(source: Runner) -> tuple[list[Call], list[Result]]:
             trials = Trials(source, self.entry.source, given, seed)
@@ -93,6 +101,11 @@ class Comparison:
         calls, expected = self._on_source(run)
         self._note_constant_outputs(expected[:count])
         self._compare(calls, expected)
+        if not given and self.layers.clips_differently():
+            inputs = [x * LOUDER if x.dtype.kind == "f" else x for x in calls[0].inputs]
+            self._check_layers(
+                self.source._replace(runtime="numpy"), [calls[0]._replace(inputs=inputs)]
+            )
 
     def take(self, calls: Sequence[Call]) -> None:
         """Compare on the user's own samples."""
@@ -109,7 +122,7 @@ class Comparison:
             report.runtimes = self.source.runtime, self.converted.runtime
         for at, output in enumerate(self.outputs if self.outputs and self.outputs[0].calls else ()):
             if least is None or at in self.drawn:
-                report.outputs.append(output.verdict(has_layers=len(layers.compared) > 1))
+                report.outputs.append(output.verdict(len(layers.compared) > 1, self.has_gap))
             else:
                 is_ranked = at in self.ranked
                 report.outputs.append(output.verdict_by_sqnr(least, self.is_real_data, is_ranked))
@@ -185,35 +198,43 @@ class Comparison:
         self.runs = False
         return []
 
-    def _compare(self, calls: Sequence[Call], expected: Sequence[Result]) -> None:
+    def _fed(self, calls: Sequence[Call], is_alone: bool = False) -> list[Call]:
+        """The source's calls as the converted model takes them."""
         places = {x: at for at, x in enumerate(self.graphs[0].inputs)}
         ends = self.entry.inputs
         fed = [
             Call(self.entry.converted, [end.fed(call.inputs[places[end.source]]) for end in ends])
             for call in calls
         ]
-        found = self._run_converted(fed)
+        return [self.batch.filled(fed, at, is_alone or self.has_state) for at in range(len(fed))]
+
+    def _compare(self, calls: Sequence[Call], expected: Sequence[Result]) -> None:
+        fed = self._fed(calls)
+        found, interpreted = self._run_converted(fed), self.source._replace(runtime="numpy")
         looked_at = 0 if self.calls else CALLS_WITH_STATE if self.has_state else 1
-        self._check_layers(self.source._replace(runtime="numpy"), calls[:looked_at], fed)
+        self._check_layers(interpreted, calls[:looked_at])
         for at, (call, a, b) in enumerate(zip(calls, expected, found)):
-            pairs = self._pairs(a.outputs, b.outputs)
+            pairs = self._pairs(a.outputs, b.outputs, at)
             differences = [check.difference(pair) for check, pair in zip(self.outputs, pairs)]
             if any(y.differs for y in differences) and not self.has_failed:
                 # With state, a call can only be made again after those before it.
                 again = slice(0 if self.has_state else at, at + 1)
                 if at >= looked_at and self.standard.min_sqnr is None:
-                    self._check_layers(
-                        self.source._replace(runtime="numpy"), calls[again], fed[again]
-                    )
-                differences = self._explain(differences, pairs, calls[again], fed[again], a)
+                    self._check_layers(interpreted, calls[again])
+                differences = self._explain(differences, pairs, calls[again])
+                if self.has_failed and not self.layers.parting:
+                    self._blame(calls[again], fed[again], a, at)
             for check, y, pair in zip(self.outputs, differences, pairs):
                 check.add(y._replace(where=call.name), pair)
         self.calls += len(calls)
 
-    def _pairs(self, expected: Sequence[Array], found: Sequence[Array]) -> list[Pair]:
+    def _pairs(self, expected: Sequence[Array], found: Sequence[Array], call: int) -> list[Pair]:
         places = [self.graphs[0].outputs.index(end.source) for end in self.entry.outputs]
-        checks = zip(self.outputs, places, found)
-        return self._aligned([check.pair(expected[at], y) for check, at, y in checks])
+        pairs = [
+            check.pair(expected[at], self.batch.own_part(y, expected[at], call))
+            for check, at, y in zip(self.outputs, places, found)
+        ]
+        return self._aligned(pairs)
 
     def _aligned(self, pairs: list[Pair]) -> list[Pair]:
         for at, pair in zip(self.detected, aligned([pairs[at] for at in self.detected])):
@@ -225,10 +246,8 @@ class Comparison:
         differences: list[Difference],
         pairs: Sequence[Pair],
         calls: Sequence[Call],
-        fed: Sequence[Call],
-        expected: Result,
     ) -> list[Difference]:
-        """Excuse what random numbers and rounding do to the last call, or else find the culprit."""
+        """Excuse what random numbers and rounding do to the last call."""
         is_lossy = self.standard.min_sqnr is not None
         shaken = None
         for at, (check, y) in enumerate(zip(self.outputs, differences)):
@@ -250,8 +269,6 @@ class Comparison:
                     cause = "near ties move" if at in self.ranked else "rounding alone moves"
                     self.report.notes.append(f"{cause} the source's output {y.name!r} as much")
         self.has_failed = not is_lossy and any(y.differs for y in differences)
-        if self.has_failed and not self.layers.parting:
-            self._blame(calls, fed, expected)
         return differences
 
     def _shaken(self, calls: Sequence[Call]) -> list[list[Pair]]:
@@ -291,38 +308,41 @@ class Comparison:
                 f"output {self.prefix + name!r} {why}, so comparing it proves little"
             )
 
-    def _check_layers(self, reference: Runner, calls: Sequence[Call], fed: Sequence[Call]) -> None:
+    def _check_layers(self, reference: Runner, calls: Sequence[Call]) -> None:
         """Run the converted graph in the interpreter against the source's tensors."""
         check, first, second = self.layers, Interpreter(), Interpreter()
-        for at, call in enumerate(calls):
+        for at, (call, fed) in enumerate(zip(calls, self._fed(calls, is_alone=True))):
             kept: dict[Value, Array] = {}
+            is_whole = False
             with self._as_far_as_it_runs():
                 if reference.runtime == "numpy":
                     reference.interpret(first, call, keeping(check.wanted, kept))
                 else:
                     kept = reference.call(calls[: at + 1], list(check.wanted))[-1].inner
+                is_whole = True
             check.expected = kept
-            with self._as_far_as_it_runs():
-                self.converted.interpret(second, fed[at], check)
+            with self._as_far_as_it_runs(is_gap=is_whole):
+                self.converted.interpret(second, fed, check)
             check.expected = {}
 
     @contextmanager
-    def _as_far_as_it_runs(self) -> Iterator[None]:
+    def _as_far_as_it_runs(self, is_gap: bool = False) -> Iterator[None]:
         try:
             yield
         except LowerpyError as error:
+            self.has_gap |= is_gap
             self.report.notes.append(f"later layers were not compared: {error}")
 
-    def _blame(self, calls: Sequence[Call], fed: Sequence[Call], expected: Result) -> None:
+    def _blame(self, calls: Sequence[Call], fed: Sequence[Call], expected: Result, at: int) -> None:
         """The runtimes disagree though no layer parts in the interpreter, so one strays."""
         try:
             interpreted = self.converted._replace(runtime="numpy").call(fed)[-1]
         except LowerpyError:
             return
-        pairs = self._pairs(expected.outputs, interpreted.outputs)
+        pairs = self._pairs(expected.outputs, interpreted.outputs, at)
         runtime, source = self.converted.runtime, self.source.runtime
         if not any(check.difference(pair).differs for check, pair in zip(self.outputs, pairs)):
             cause = f"the converted model is right in the interpreter, so {runtime} miscomputes it"
             self.report.faults.append(cause)
         elif source != "numpy" and runtimes.RUNTIMES[source].gives_inner:
-            self._check_layers(self.source, calls, fed)
+            self._check_layers(self.source, calls)

@@ -14,6 +14,7 @@ import numpy as np
 from lowerpy.ir import Array, Graph, Node, Value, ops
 from lowerpy.ir.interpreter import byte_count
 from lowerpy.tools.fidelity import Fidelity
+from lowerpy.tools.verify.declared import changed_scales
 from lowerpy.tools.verify.detections import detected_values
 from lowerpy.tools.verify.measure import (
     Difference,
@@ -143,9 +144,15 @@ def _hold_the_same(first: Value, second: Value) -> bool:
 
 
 class LayerCheck:
-    """Watches a run of the converted graph, given the source's tensors from the same call."""
+    """Watches a run of the converted graph, given the source's tensors from the same call.
 
-    def __init__(self, source: Graph, converted: Graph, tolerance: float | None) -> None:
+    The converted graph may take several `copies` of the source's sample at once.
+    """
+
+    def __init__(
+        self, source: Graph, converted: Graph, tolerance: float | None, copies: int
+    ) -> None:
+        self.copies = copies
         self.pairs, self.tolerance = twins(source, converted), tolerance
         self.wanted = {twin.value for twin in self.pairs.values()}
         self.shared: set[Value] = set()
@@ -159,6 +166,8 @@ class LayerCheck:
         twin, orders = self.pairs.get(value, (value, []))
         if (stored := self.expected.get(twin)) is None:
             return found
+        if stored.ndim and found.size == self.copies * stored.size > stored.size:
+            stored = np.concatenate([stored] * self.copies)
         for order in orders:
             if sorted(order) != list(range(stored.ndim)):
                 return found
@@ -166,12 +175,8 @@ class LayerCheck:
         expected, got = comparable(twin, stored, value, found)
         if (expected.shape, expected.dtype.kind) != (got.shape, got.dtype.kind):
             # Namesakes may differ in layout, but one op cannot make another number of elements.
-            if (
-                expected.size != got.size
-                and type(twin.op) is type(value.op)
-                and not self.parting
-                and value not in self.detections
-            ):
+            is_same_op = type(twin.op) is type(value.op) and value not in self.detections
+            if is_same_op and expected.size != got.size and self.copies == 1 and not self.parting:
                 self._judge(twin, value, expected, got)
             return found
         self.compared.add(value)
@@ -209,6 +214,16 @@ class LayerCheck:
                 assert value.node
                 self.parting = Parting(apart, f"made by {self._layer(value.node)}")
 
+    def clips_differently(self) -> bool:
+        """Whether some tensor is clamped to another range than its twin."""
+
+        def bounds(y: Value) -> object:
+            activation = getattr(y.op, "activation", None)
+            return activation.value if activation else getattr(y.op, "bounds", None)
+
+        pairs = ((bounds(value), bounds(twin.value)) for value, twin in self.pairs.items())
+        return any(a and b and a != b for a, b in pairs)
+
     def compare_weights(self, ends: Mapping[Value, Value]) -> None:
         """Where an op joins the same tensors in both graphs, its weights have to be the same too.
 
@@ -223,6 +238,9 @@ class LayerCheck:
                 value.node and twin.node and _is_copy(value.node, twin.node, same)
             ):
                 continue
+            for fault in changed_scales([("it", twin, value)]):
+                scales = Difference(twin.name, np.inf, 0, 1, fault)
+                self.parting = Parting(scales, f"made by {value.node.op.name}")
             for x, old in zip(value.node.operands, twin.node.operands):
                 is_weight = x.is_constant and not x.encoded and (x.quant or x.dtype.is_float)
                 if is_weight and old.is_constant and not _hold_the_same(x, old):

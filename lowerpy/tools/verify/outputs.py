@@ -11,6 +11,7 @@ from lowerpy.tools.verify.interface import End
 from lowerpy.tools.verify.measure import (
     LEAST_SCALE,
     Difference,
+    Precision,
     by_part,
     by_slice,
     comparable,
@@ -97,7 +98,7 @@ class OutputCheck:
             is_faint = (by_slice(sizes) * FAINT < peak(expected)) & (sizes >= _LEAST_SCORE)
             self.faint.add(expected[is_faint], found[is_faint])
 
-    def verdict(self, has_layers: bool) -> Difference:
+    def verdict(self, has_layers: bool, has_gap: bool) -> Difference:
         """The worst call. Doubt stands unless most calls are free of it."""
         calls = self.calls
         if has_layers:  # An output that is all but zero is settled by the layers before it.
@@ -109,6 +110,9 @@ class OutputCheck:
         if 2 * sum(bool(y.doubt) for y in calls) < len(calls):
             calls = [y for y in calls if not y.doubt]
         worst = max(calls, key=lambda y: (y.differs, bool(y.doubt), y.error))
+        is_coarse = self.tolerance == Precision.QUANTIZED and worst.error > 1.5 * self.step
+        if has_gap and is_coarse and worst.ok:  # That tolerance counts on the layers being checked.
+            worst = worst._replace(doubt="the layers that would explain that were not compared")
         return worst._replace(fidelity=self._measured)
 
     def verdict_by_sqnr(self, least: float, is_real_data: bool, is_ranked: bool) -> Difference:

@@ -102,6 +102,28 @@ def test_a_fault_after_a_session_changes_size_is_found(tmp_path):
     assert (y.differs, "at the sizes [5, 4]" in str(y)) == (True, True)
 
 
+def test_each_sample_of_a_larger_batch_is_held_to_the_source(tmp_path):
+    def rows(batch, order=(0, 1, 2)):
+        x = named("x", f32(batch, 2, 4))
+        moved = ops.TensorTranspose(order)(named("doubled", x * 2))
+        return model_of([x], [named("y", build.reshape(moved, [-1, 8]))])
+
+    source = saved(tmp_path / "a.tflite", rows(1))
+    others = rows(3), rows(None), rows(3, (1, 0, 2))
+    reports = [lowerpy.verify(source, other) for other in others]
+    assert [report.verdict for report in reports] == ["agree", "agree", "differ"]
+    assert reports[0].layers == 2
+    assert lowerpy.verify(source, rows(3), [np.ones((3, 2, 4), np.float32)]).calls == 3
+
+
+def test_a_clip_that_quiet_inputs_never_reach_is_found():
+    def clipped(activation):
+        x = named("x", f32(8))
+        return model_of([x], [named("y", ops.EltwiseAdd(activation=activation)(x, x))])
+
+    assert verdicts(clipped, lowerpy.Activation.RELU, lowerpy.Activation.RELU6) == ["differ"]
+
+
 def branching(condition, x, factor):
     a, b = f32(4), f32(4)
     return named("y", ops.If(Graph([a], [a * factor]), Graph([b], [b + 1]))(condition, x))
