@@ -101,6 +101,11 @@ class Comparison:
         calls, expected = self._on_source(run)
         self._note_constant_outputs(expected[:count])
         self._compare(calls, expected)
+        may_fill = not all(y.type.is_static for y in self.graphs[0].outputs)
+        if may_fill and not given and not any(y.size for each in expected for y in each.outputs):
+            doubt = "every output was empty in every call; give --data"
+            for output in self.outputs:
+                output.calls = [y._replace(doubt=doubt, allowed=np.inf) for y in output.calls]
         if not given and self.layers.clips_differently():
             inputs = [x * LOUDER if x.dtype.kind == "f" else x for x in calls[0].inputs]
             self._check_layers(

@@ -187,7 +187,7 @@ class LayerCheck:
                 self._judge(twin, value, *pair)
             return found
         self.shared |= {twin, value}
-        if not isinstance(value.op, ops.Random):
+        if not isinstance(twin.op, ops.Random):
             if expected.dtype.kind in "fc":
                 self.errors.setdefault(value.name, Fidelity()).add(expected, got)
             if not self.parting and not np.array_equal(expected, got):

@@ -201,6 +201,17 @@ def test_detections_are_matched_as_sets(tmp_path):
     assert found == ["agree", "differ", "differ", "differ"]
 
 
+def test_a_detector_that_finds_nothing_is_inconclusive(tmp_path):
+    text = """g (float[1, 30, 4] boxes, float[1, 1, 30] scores) => (int64[n, 3] kept) {
+        kept = NonMaxSuppression(boxes, scores, most, overlap, least)
+    }"""
+    settings = {"most": np.array([9]), "overlap": np.float32([0.5]), "least": np.float32([2])}
+    source = onnx_file(tmp_path / "a.onnx", text, **settings)
+    assert lowerpy.verify(source, source).verdict == "inconclusive"
+    data = {"boxes": RANDOM.random((1, 30, 4)), "scores": 4 * RANDOM.random((1, 1, 30))}
+    assert lowerpy.verify(source, source, data=data)
+
+
 def test_an_allowance_as_large_as_the_signal_is_inconclusive(tmp_path):
     def chaotic(factor):
         x = named("x", f32(64, 1))
