@@ -101,11 +101,10 @@ def _show(path: Path, found: "Summary") -> None:
 
     verdict = "converts, but will not run:" if found.converts else "cannot be converted:"
     reasons = [(verdict,), *((f"- {reason}",) for reason in found.cannot_run)]
-    _section(
-        f"Target {found.target}",
-        reasons if found.cannot_run else [("every operator is supported",)],
-        "<",
-    )
+    rows = reasons if found.cannot_run else [("every operator is supported",)]
+    if found.arena is not None:
+        rows.append((f"flash {found.flash:,} bytes, arena about {found.arena:,} bytes",))
+    _section(f"Target {found.target}", rows, "<")
 
 
 def _tail(name: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lowerpy.errors import LowerpyError
+from lowerpy.exporters import flatbuffer
 from lowerpy.files import PathLike
 from lowerpy.importers import model_file
 from lowerpy.ir import DType, Graph, Model, TensorType, Value
@@ -44,6 +45,8 @@ class Summary(NamedTuple):
     target: str
     converts: bool
     cannot_run: list[str]
+    flash: int | None = None
+    arena: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return self._asdict()
@@ -105,6 +108,9 @@ def inspect(
         except LowerpyError as error:
             heading, *reasons = str(error).split("\n  ")
             return found._replace(converts=False, cannot_run=reasons or [heading])
+        if context.target.arena:
+            flatbuffer.write(model, file := io.BytesIO(), "tflite")
+            found = found._replace(flash=len(file.getbuffer()), arena=context.target.arena(model))
     return found._replace(cannot_run=context.will_not_run)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from lowerpy.ir import DType, Graph, Model, Node, Op, Value, build, constant, ops
 from lowerpy.ir.entries import entry_points
+from lowerpy.ir.folding import constant_results
 from lowerpy.passes.legalize.faults import Output
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.rules import rule
+from lowerpy.passes.rules import rewrite, rule
 from lowerpy.passes.target import Fault, Target
 from lowerpy.passes.targets.gpu.images import RANK, is_fixed, raised
 from lowerpy.passes.targets.litert import faults as on_cpu
@@ -133,8 +134,14 @@ FAULTS = (
 )
 
 
-def announce_interface(model: Model, context: Context) -> Counter[str]:
-    """What stays on the CPU for the file's sake, and not for a node's."""
+@rule(ops.Dequantize)
+def widen_now(op: Op, x: Value, *, node: Node) -> list[Value] | None:
+    """dequantize(float16 constant)  ->  float32 constant."""
+    return constant_results(node)
+
+
+def settle_partition(model: Model, context: Context) -> Counter[str]:
+    """Deal with what stays on the CPU for the whole file's sake, and not for a node's."""
     for entry in entry_points(model):
         context.will_not_run += [
             f"{end} is a constant, which the CPU copies"
@@ -145,7 +152,16 @@ def announce_interface(model: Model, context: Context) -> Counter[str]:
         context.will_not_run.append(
             "some shapes depend on the data, so the accelerator refuses the whole model"
         )
-    return Counter()
+    # The accelerator takes the Dequantize of a float16 weight only if it takes everything else.
+    has_casts = any(x.dtype is DType.INT64 for x in (*model.main.inputs, *model.main.outputs))
+    if context.will_not_run or not has_casts:
+        return Counter()
+    if widened := rewrite(model.main, [widen_now], context):
+        context.notes.append(
+            "float16 weights are stored as float32, since beside an int64 cast the CPU would have "
+            "to widen them; --io-type int32 keeps them small"
+        )
+    return widened
 
 
-PASS = Pass("check-gpu", "for gpu, say what else keeps work on the CPU", announce_interface, False)
+PASS = Pass("settle-partition", "for gpu, what else keeps work on the CPU", settle_partition, False)

@@ -1,9 +1,10 @@
 """Estimate the arena that TFLite Micro allocates with its reference kernels and 64-bit pointers."""
 
-import math
 from typing import Any
 
-from lowerpy.ir import DType, Graph, Model, Node, Op, ops
+from flatbuffers import flexbuffers
+
+from lowerpy.ir import DType, Graph, Model, Node, Op, Value, ops
 from lowerpy.passes.schedule import Life, byte_size, lives
 
 ALIGNMENT = 16
@@ -12,7 +13,7 @@ _BASE, _TENSOR, _OPERATOR, _END, _QUANTIZED_END = 496, 24, 64, 72, 32
 # Measured: the options and the prepared data of an operator. The first row that fits counts.
 _PREPARED: tuple[tuple[Any, int], ...] = (
     (ops.SequenceLSTM, 800),
-    (ops.ELU, 272),
+    (ops.ELU | ops.Opaque, 272),
     (ops.Linear | ops.MatMul | ops.TensorStridedSlice | ops.EltwiseSquaredDifference, 120),
     (ops.TensorSoftmax | ops.TensorReduce | ops.Reduce | ops.TensorConcat | ops.Pool2D, 88),
     (ops.EltwiseAdd | ops.EltwiseSub | ops.Padded | ops.SVDF, 72),
@@ -26,6 +27,10 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def _lasts(x: Value) -> bool:
+    return x.is_variable or bool(x.extra.get("fields", {}).get("is_variable"))
+
+
 def _scratch(node: Node) -> list[int]:
     """The buffers that a kernel needs while it runs."""
     op, y = node.op, node.outputs[:1]
@@ -36,7 +41,7 @@ def _scratch(node: Node) -> list[int]:
         return [4 * batch * filters, 4 * batch * filters // op.rank]
     if isinstance(op, ops.Opaque) and "Detection" in op.operator:
         _, boxes, classes = node.inputs[1].static_shape
-        most = math.prod(size for size in y[0].type.shape or () if isinstance(size, int)) // 4
+        most = flexbuffers.Loads(bytes(op.options))["max_detections"]
         return [boxes * size for size in (1, 16, 4 * classes, 4 * most, 4, 4, 4, 4, 4)] + [16, 16]
     if isinstance(op, ops.TransposedConv2D) and y[0].quant:
         return [4 * byte_size(y[0])]  # The sums, in int32 for int8 and in int64 for int16.
@@ -93,7 +98,7 @@ def _blocks(graph: Graph, start: int, blocks: list[tuple[int, Life]]) -> int:
         steps.append(Life(first, step))
     steps += [Life(step, step), Life(start, start)]  # For the places past the end, and -1.
     for x, life in lives(graph, graph.nodes).items():
-        if not x.is_variable:
+        if not _lasts(x):
             blocks.append(
                 (aligned(byte_size(x)), Life(steps[life.first].first, steps[life.last].last))
             )
@@ -110,7 +115,7 @@ def estimate(model: Model) -> int:
     return (
         _planned(blocks)
         + _BASE
-        + sum(_TENSOR + aligned(byte_size(x)) * x.is_variable for x in values)
+        + sum(_TENSOR + aligned(byte_size(x)) * _lasts(x) for x in values)
         + sum(_END + _QUANTIZED_END * bool(x.quant) for x in ends)
         + sum(_OPERATOR + _prepared(node) for node in model.all_nodes())
     )

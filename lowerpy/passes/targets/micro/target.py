@@ -7,7 +7,7 @@ from lowerpy.passes import schedule
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.operands import data_operands, label
 from lowerpy.passes.target import Fault, Preferences, Target
-from lowerpy.passes.targets.micro import arena, integers, kernels, spellings
+from lowerpy.passes.targets.micro import arena, integers, kernels, lstm, spellings
 
 
 def keep_first_entry(model: Model, context: Context) -> Counter[str]:
@@ -65,6 +65,6 @@ TARGET = Target(
         spellings.floor_quotient,
         spellings.fill_by_broadcasting,
     ),
-    finishing=(schedule.PASS,),
+    finishing=(lstm.PASS, schedule.PASS),
     arena=arena.estimate,
 )
