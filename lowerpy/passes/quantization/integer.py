@@ -145,8 +145,8 @@ def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
             return fused
         if isinstance(maker.op, ops.Linear):
             integer = _integer_layer(maker.op, maker, result, preferred)
-        elif maker.op.only_moves or maker.op.has_effects or maker.op.graphs:
-            return None  # Quantize rises above what only moves data.
+        elif maker.op.has_effects or maker.op.graphs:
+            return None
         elif isinstance(maker.op, CONVERSIONS) or not target.has(maker.op):
             return None
         else:

@@ -34,7 +34,7 @@ class _Doubts:
         self.apart: set[Value] = set()
         for graph in model.all_graphs():
             self._find_masks(graph.nodes)
-            if not form.throughout:
+            if not form.ends and form.dtype.bits == 8:
                 self._look_at_the_end(graph.nodes)
 
     def _find_masks(self, nodes: list[Node]) -> None:
@@ -74,14 +74,16 @@ class _Doubts:
             own = self.seen[node.outputs[0]]
             spans = [high - min(low, 0) for low, high in self._extremes(*node.operands)]
             if isinstance(node.op, ops.Linear):
-                if own.span.max() > _FAR_APART * np.quantile(own.span, 0.25):
+                if own.span.max() > 2 * _FAR_APART * own.span.min(
+                    initial=np.inf, where=own.span > 0
+                ):
                     self.apart.add(node.output)
             elif not self.apart.isdisjoint(node.inputs):
                 self.reasons[node] = "its channels have very different ranges"
             elif isinstance(node.op, ops.TensorConcat | ops.TensorStack):
                 if max(spans) > _FAR_APART * min(spans):
                     self.reasons[node] = "it joins tensors of very different ranges"
-            elif result_scale(node.op) is ResultScale.FIXED:
+            elif result_scale(node.op) is ResultScale.FIXED and not self.form.throughout:
                 step = fixed_result(node.op, self.form.dtype).scale.item()
                 if np.sqrt(own.power.mean()) < _FEWEST_STEPS * step:
                     self.reasons[node] = "its results are too small for the integer kernel's scale"

@@ -101,7 +101,7 @@ class Channels:
                 else:
                     self.borders |= dict.fromkeys(ends)
         self._join(pairs)
-        self.fixed = self.mask([*fixed, *(self.borders if form.throughout else ())])
+        self.fixed = self.mask(fixed)
 
     def _number(self, *values: Value) -> None:
         for x in values:

@@ -6,7 +6,7 @@ expected noise is convex in the logarithms of the factors. Each term says how mu
 loses as a factor grows, and the factors move until the two balance.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -14,15 +14,16 @@ from lowerpy.ir import Activation, Array, Node, Value, ops
 from lowerpy.tools.quantize import layers
 from lowerpy.tools.quantize.channels import Channels
 from lowerpy.tools.quantize.form import Form
-from lowerpy.tools.quantize.prepare import GATED
+from lowerpy.tools.quantize.prepare import GATE_STEPS, GATED
 from lowerpy.tools.quantize.ranges import Evidence
 
-_P, _ROUNDS, _LARGEST_FACTOR = 8, 40, 16
+_P, _ROUNDS, _LARGEST_FACTOR = 8, 40, 64
 # Other samples will reach further, most of all in channels that were quiet. At the most, each
 # channel's range grows by this many times the mean one.
 _SLACK = 2
 # A multiplication of its own is worth it where the widest channel is this far above the others.
 _UNEVEN = 3
+_WORTH = 1
 # Of a large layer with a scale for each output, this many outputs stand for all.
 _MOST_OUTPUTS = 512
 
@@ -35,9 +36,14 @@ class _Activation:
     def __init__(self, x: Value, ids: Array, evidence: Evidence, levels: int) -> None:
         self.ids, self.felt = ids, evidence.felt[x] / (12 * levels**2)
         low, high = evidence.useful_range(x)
+        self.elements = evidence.seen[x].elements
         self.sides = [
             side + _SLACK * evidence.doubt(x) * side.mean() for side in (-low, high) if side.any()
         ]
+
+    def noise(self, own: Array) -> float:
+        span = sum((side * own).max() for side in self.sides)
+        return float(span**2 * (self.felt / own**2).sum())
 
     def add_slopes(self, factors: Array, gains: Array, losses: Array) -> None:
         own, span, shares = factors[self.ids], 0, np.zeros(len(self.ids))
@@ -97,33 +103,59 @@ def equalize(
 ) -> dict[Value, Array]:
     """The factors of the tensors that have any. `rounded` are those with a range of their own."""
     ids, levels = channels.ids, 2**form.dtype.bits
-    terms: list[_Activation | _Weights]
-    terms = [_Activation(x, ids[x], evidence, levels) for x in rounded if x in ids]
+    tensors = [_Activation(x, ids[x], evidence, levels) for x in rounded if x in ids]
+    terms: list[_Activation | _Weights] = list(tensors)
     for node in integer:
         # With a scale for each channel, depthwise weights take any factors at no cost.
         is_free = form.per_channel and isinstance(node.op, ops.DepthwiseConv2D)
         if isinstance(node.op, ops.Linear) and layers.reads_channels(node) and not is_free:
             terms.append(_Weights(node, channels, evidence, form.per_channel))
-    lowest, highest = _bounds(channels, evidence)
+    gates = [n.inputs[0] for n in integer if isinstance(n.op, GATED) and n.inputs[0] in ids]
+    lowest, highest = _bounds(channels, evidence, form)
     factors = np.ones(len(lowest))
-    for _ in range(_ROUNDS):
+    for done in range(_ROUNDS):
+        if done == _ROUNDS // 2 and form.per_channel and form.dtype.bits == 8:
+            idle = channels.mask(_not_worth_it(gates, tensors, factors, ids, evidence))
+            lowest[idle] = highest[idle] = 1
         gains, losses = np.full((2, len(factors)), 1e-200)
         for term in terms:
             term.add_slopes(factors, gains, losses)
         steps = np.clip((gains / losses) ** (1 / (_P + 2)), 0.5, 2)
         factors = np.clip(factors * steps, lowest, highest)
-    for node in integer:
-        if isinstance(node.op, GATED) and node.inputs[0] in ids:
-            # The gate undoes the factors with 8-bit constants, which have to be exact.
-            own = ids[node.inputs[0]]
-            least = factors[own].min() * 255
-            factors[own] = least / np.ceil(least / factors[own] - 1e-6)
+    for x in gates:
+        least = factors[ids[x]].min() * GATE_STEPS
+        factors[ids[x]] = least / np.ceil(least / factors[ids[x]] - 1e-6)
     return channels.by_tensor(factors)
 
 
-def _bounds(channels: Channels, evidence: Evidence) -> tuple[Array, Array]:
+def _not_worth_it(
+    gates: list[Value],
+    tensors: list[_Activation],
+    factors: Array,
+    ids: dict[Value, Array],
+    evidence: Evidence,
+) -> Iterator[Value]:
+    """The gates whose factors save a smaller share of the noise than they add to the work.
+
+    Without factors, a gated function is one lookup in a table.
+    """
+    saved, noise = np.zeros(len(factors)), 1e-200
+    for term in tensors:
+        noise += (own := term.noise(factors[term.ids]))
+        saved[term.ids] += (term.noise(np.ones(len(term.ids))) - own) / len(term.ids)
+    work = sum(term.elements for term in tensors)
+    for x in gates:
+        if saved[ids[x]].sum() / noise < _WORTH * evidence.seen[x].elements / work:
+            yield x
+
+
+def _bounds(channels: Channels, evidence: Evidence, form: Form) -> tuple[Array, Array]:
     seen = evidence.seen
-    even = (x for x in channels.borders if x not in seen or not is_uneven(seen[x].span))
+    even = (
+        x
+        for x in channels.borders
+        if form.throughout or x not in seen or not is_uneven(seen[x].span)
+    )
     fixed = channels.fixed | channels.mask(x for x in even if x not in evidence.apart)
     highest = np.full(len(fixed), float(_LARGEST_FACTOR))
     for x, ids in channels.ids.items():

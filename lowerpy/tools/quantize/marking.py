@@ -15,11 +15,11 @@ from lowerpy.ir import (
     Node,
     Quantization,
     Value,
+    build,
     constant,
     ops,
 )
 from lowerpy.ir.graph import nodes_behind
-from lowerpy.ir.op import as_list
 from lowerpy.ir.quantization import (
     ResultScale,
     fixed_result,
@@ -34,7 +34,7 @@ from lowerpy.tools.quantize.channels import Channels, buffer_of
 from lowerpy.tools.quantize.form import Form
 from lowerpy.tools.quantize.observe import Patches
 from lowerpy.tools.quantize.placement import activations, inherits_scale
-from lowerpy.tools.quantize.prepare import GATED, SiLU
+from lowerpy.tools.quantize.prepare import GATE_STEPS, GATED, SiLU
 
 # Past these, a sigmoid is within half a step of its ends.
 _SIGMOID_REACH = {8: 6.25, 16: 11.1}
@@ -265,24 +265,36 @@ class Marker:
     def gated(self, node: Node, is_integer: bool) -> Value:
         """f(x) * factors  ->  z * gate(z / factors), for z = x * factors."""
         (source,), dtype = node.inputs, self.form.dtype
-        x = self.rounded(source) if is_integer else self.scaled(source)
         factors, is_silu = self.factors.get(source), isinstance(node.op, SiLU)
-        if not (is_integer or self.carried[node]):
-            x, factors = self.plain(source), None
+        if is_integer:
+            x = self.rounded(source)
+        else:
+            factors = factors if self.carried[node] else None
+            x = self.plain(source) if factors is None else self.scaled(source)
         if factors is None and not is_silu and (not is_integer or self.form.has_kernel(node)):
             return node.op(x)
         slopes = np.array(1 if is_silu else 1 / 6, np.float32) / (1 if factors is None else factors)
         if not is_integer:
             z = x if factors is None else x * slopes
-            return x * (ops.Sigmoid()(z) if is_silu else as_list(ops.ReLU0To1().expand(z + 0.5))[0])
-        if is_silu:
-            reach = _SIGMOID_REACH[dtype.bits]
-            z = (
-                x
-                if factors is None
-                else self.pair(x * self.stored(slopes), for_range(-reach, reach, dtype))
-            )
-            return x * self.pair(ops.Sigmoid()(z), fixed_result(ops.Sigmoid(), dtype))
-        z = self.pair(x * self.stored(slopes), for_range(-0.5, 0.5, dtype))
-        gate = ops.EltwiseAdd(activation=Activation.RELU)(z, self.stored(np.array(0.5, np.float32)))
-        return x * self.pair(gate, for_range(0, 1, dtype))
+            return x * (ops.Sigmoid()(z) if is_silu else build.clip(z + 0.5, 0, 1))
+        if not is_silu:
+            return x * self.line(x, slopes, 0.5, (0, 1))
+        reach = _SIGMOID_REACH[dtype.bits]
+        z = x if factors is None else self.line(x, slopes, 0, (-reach, reach))
+        return x * self.pair(ops.Sigmoid()(z), fixed_result(ops.Sigmoid(), dtype))
+
+    def line(self, x: Value, slopes: Array, shift: float, bounds: tuple[float, float]) -> Value:
+        """x * slopes + shift, saturating at `bounds`."""
+        dtype, relu = self.form.dtype, Activation.RELU if bounds[0] == 0 else None
+        if slopes.size > 1 and len(x.type.shape or ()) == 4 and self.form.per_channel:
+            # One depthwise layer is faster than a product and a sum, and rounds once.
+            quant = Quantization(slopes.max() / GATE_STEPS)
+            w = constant(quant.quantize(slopes.reshape(1, 1, 1, -1), DType.INT8), quant=quant)
+            shifts = constant(np.full(slopes.size, shift, np.float32))
+            y = ops.DepthwiseConv2D(activation=relu)(x, ops.Dequantize()(w), shifts)
+        else:
+            y = x * self.stored(slopes, Quantization(slopes.max() / GATE_STEPS))
+            if shift:
+                y = self.pair(y, for_range(bounds[0] - shift, bounds[1] - shift, dtype))
+                y = ops.EltwiseAdd(activation=relu)(y, self.stored(np.array(shift, np.float32)))
+        return self.pair(y, for_range(*bounds, dtype))

@@ -29,7 +29,7 @@ Precisions = dict[Node, Precision]
 
 # Rough times on a CPU with dot-product instructions, in float and in integers. The unit is one
 # multiply-add of a float matrix product.
-_PRODUCT, _DEPTHWISE, _ELEMENT, _GATE = (1, 0.33), (4, 3), (6, 3), (25, 16)
+_PRODUCT, _DEPTHWISE, _ELEMENT, _GATE = (1, 0.33), (4, 3), (7, 5), (18, 14)
 _CONVERSION, _WEIGHT_BYTE = 6, 1.5
 # The samples that chose the ranges flatter them, and so have to pass by this many dB.
 _MARGIN, _HELD_BACK_MARGIN = 1.0, 0.3
@@ -41,7 +41,7 @@ class _Chooser:
 
     def __init__(self, scheme: Scheme, damage: Damage, seen: dict[Value, Statistics]) -> None:
         self.scheme, self.damage = scheme, damage
-        self.elements = {x: own.rows * len(own.sum) / own.runs for x, own in seen.items()}
+        self.elements = {x: own.elements for x, own in seen.items()}
         self.candidates = {n for n, p in scheme.precisions.items() if p is Precision.INTEGER}
         self.ends: dict[Value, list[Node | None]] = {}
         for graph in scheme.model.all_graphs():

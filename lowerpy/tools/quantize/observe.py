@@ -14,7 +14,9 @@ from lowerpy.tools.data import Sample
 # Of at most this many runs, about this many elements of each tensor are kept.
 _RUNS_KEPT, _ELEMENTS_KEPT = 64, 1024
 # Layers whose sums have more terms would need more samples than people have, and gain little.
-_MOST_TERMS, _PATCHES_KEPT, _MOST_PATCHES = 600, 128, 2**15
+_MOST_TERMS = 600
+# The most patches and elements that one run gives a layer, and the most patches in all.
+_PATCHES_KEPT, _PATCH_ELEMENTS, _MOST_PATCHES = 128, 2**16, 2**15
 
 
 def width(x: Value) -> int:
@@ -54,6 +56,11 @@ class Statistics:
         self.runs, self.rows = self.runs + 1, self.rows + len(rows)
 
     @property
+    def elements(self) -> float:
+        """How many a run has, on average."""
+        return self.rows * len(self.sum) / self.runs
+
+    @property
     def mean(self) -> Array:
         return np.asarray(self.sum / self.rows)
 
@@ -71,23 +78,25 @@ class Patches:
     """The moments of what a layer's weights are multiplied with: a vector for each group."""
 
     def __init__(self) -> None:
-        self.count, self.sum, self.products = 0, np.zeros(1), np.zeros(1)
+        self.count = 0
+        self.sum: Any = 0
+        self.products: Any = 0
 
     def add(self, op: Any, x: Array, w: Array, random: np.random.Generator) -> None:
         is_dense = isinstance(op, ops.FullyConnected)
         windows = x.reshape(-1, w.shape[1]) if is_dense else op.windows(x, op.window(w.shape))
         steps = windows.shape[: windows.ndim // 2]
-        picked = random.choice(
-            math.prod(steps), min(math.prod(steps), _PATCHES_KEPT), replace=False
-        )
+        total = math.prod(steps)
+        count = min(total, _PATCHES_KEPT, max(_PATCH_ELEMENTS * total // windows.size, 8))
+        picked = random.choice(total, count, replace=False)
         depth = w.shape[1] if is_dense else op.as_grouped(w).shape[-1]
         rows = windows[np.unravel_index(picked, steps)]
-        rows = rows.reshape(len(picked), -1, windows.shape[-1] // depth, depth)
-        rows = np.ascontiguousarray(rows.transpose(2, 0, 1, 3)).reshape(
-            rows.shape[2], len(picked), -1
-        )
-        self.count += len(picked)
-        self.sum, self.products = self.sum + rows.sum(1), self.products + rows.mT @ rows
+        groups = windows.shape[-1] // depth
+        rows = rows.reshape(count, -1, groups, depth).transpose(2, 0, 1, 3)
+        rows = np.ascontiguousarray(rows).reshape(groups, count, -1)
+        self.count += count
+        self.sum += rows.sum(1, np.float64)
+        self.products += (rows.mT.copy() @ rows).astype(np.float64)
 
     def covariance(self) -> Array:
         mean = self.sum / self.count

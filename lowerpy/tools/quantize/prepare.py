@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from lowerpy.ir import DType, Model, Node, Op, Value, build, constant, ops
+from lowerpy.ir import DType, Model, Node, Op, Origin, Value, build, constant, ops
 from lowerpy.ir.interpreter import evaluate_values
 from lowerpy.ir.kernels.special import sigmoid
 from lowerpy.passes import quantization, simplify
@@ -24,6 +24,8 @@ class SiLU(ops.Unary, function=lambda x: x * sigmoid(x)):
 
 # Functions of the form x * gate(x).
 GATED = (SiLU, ops.HardSwish)
+# A gate undoes its channels' factors with constants of up to this many steps.
+GATE_STEPS = 127
 
 
 def widen_weights(model: Model) -> None:
@@ -78,3 +80,6 @@ def prepare(model: Model, context: Context) -> None:
     for graph in model.all_graphs():
         rewrite(graph, [fuse_silu, activate_before_reshape, average_by_mean], context)
     simplify.PASS.run(model, context)
+    for node in model.all_nodes():
+        # The summary finds a node's reason by its origin.
+        node.origin = node.origin or Origin(next((y.name for y in node.outputs), ""))

@@ -22,6 +22,7 @@ _HEEDED: dict[Any, tuple[float, float]] = {
     ops.Tanh: (-4, 4),
 }
 # Rounding errs the same way all over a flat region, and so adds up more than clipping does.
+# Where the extremes are in doubt, clipping weighs more.
 _CLIPPING_WEIGHT = 0.7
 # 16 bits leave room for data that reaches this much further than the samples.
 _INT16_HEADROOM = 2
@@ -63,13 +64,16 @@ class Evidence(NamedTuple):
 
     def extremes(self, x: Value) -> Array:
         """Each channel's least values in several runs, then its greatest, as other data may have
-        them: spread further, by as much as they vary. An input's tend to be real limits.
+        them: spread further, by as much as they vary.
         """
         own = self.seen[x]
         runs = np.stack([*(ends for _, _, ends in own.drawn), np.stack([own.low, own.high])], 1)
         usual = runs.mean(1, np.float64, keepdims=True)
-        spread = usual + (runs - usual) * (1 + self.doubt(x) if x.node else 1)
+        spread = usual + (runs - usual) * (1 + self.doubt(x))
         bounds = _bounds(x.op)
+        # An input's extreme that several runs reach is a real limit, such as that of a pixel.
+        if not x.node and (runs[1, :-1] == own.high.max()).any(1).sum() > 1:
+            bounds = own.low.min(), own.high.max()
         return np.asarray(np.clip(spread, *bounds) if bounds else spread)
 
 
@@ -115,7 +119,7 @@ def _best_range(
     for x in values:
         with np.errstate(over="ignore"):
             below, above = _clipping_noise(x, evidence, factors.get(x), lows, highs)
-        noise += _CLIPPING_WEIGHT * (below[:, None] + above)
+        noise += (_CLIPPING_WEIGHT + 8 * evidence.doubt(x) ** 2) * (below[:, None] + above)
     row, column = np.unravel_index(noise.argmin(), noise.shape)
     return np.array([lows[row], highs[column]], np.float32)
 

@@ -1,9 +1,9 @@
 """The modes with integer activations: calibrate, choose each node's precision, and mark."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from lowerpy.ir import DType, Model, Node, ops
-from lowerpy.passes.findings import Findings
 from lowerpy.passes.operands import CONVERSIONS
 from lowerpy.passes.plan import Plan
 from lowerpy.tools.quantize import calibration
@@ -16,10 +16,11 @@ from lowerpy.tools.quantize.marking import Precision, Scheme
 from lowerpy.tools.quantize.observe import observe
 from lowerpy.tools.quantize.placement import place
 from lowerpy.tools.quantize.prepare import prepare
-from lowerpy.tools.quantize.request import Request
+from lowerpy.tools.quantize.request import Request, layer_name
 
 # Damage is measured on this many samples for the summary, and on this many to decide by it.
 _TO_TELL, _TO_DECIDE = 4, 32
+_LAYERS_NAMED = 3
 
 
 def choose(
@@ -40,6 +41,8 @@ def choose(
     precisions = {node: Precision.INTEGER for node in model.all_nodes() if node in integer}
     precisions |= {node: Precision.WEIGHTS for node in model.all_nodes() if node in tables}
     scheme = Scheme.of(model, form, channels, numbers, patches, precisions)
+    if not tables and not any(isinstance(node.op, ops.Linear) for node in integer):
+        plan.context.notes.append("the model has no float layer that can be quantized")
     if not data:
         return scheme, reasons, {}
     is_mixed = request.mode == "mixed"
@@ -59,11 +62,21 @@ def left_in_float(result: Model, reasons: dict[Node, str]) -> list[str]:
     """What computes in float once the integer operators are made, and why."""
     by_origin = {id(node.origin): reason for node, reason in reasons.items() if node.origin}
     by_name = {y.name: reason for node, reason in reasons.items() for y in node.outputs if y.name}
-    findings = Findings()
+    groups: dict[str, dict[str, str]] = {}
     for node in result.all_nodes():
         computes = not (node.op.only_moves or isinstance(node.op, (*CONVERSIONS, ops.Nested)))
         if computes and any(y.dtype is DType.FLOAT32 for y in node.outputs):
             reason = by_name.get(node.outputs[0].name) or by_origin.get(id(node.origin))
+            # The quantizer's own multiplications by factors belong to no operator of the source.
             if reason or not (isinstance(node.op, ops.EltwiseMul) and node.inputs[1].is_constant):
-                findings.add(node, reason or "no integer kernel takes its scales")
-    return list(findings.lines())
+                group = groups.setdefault(reason or "no integer kernel takes its scales", {})
+                group[layer_name(node)] = (node.origin and node.origin.operator) or node.op.name
+    return [f"{_listed(group)}: {reason}" for reason, group in groups.items()]
+
+
+def _listed(operators: dict[str, str]) -> str:
+    """From each layer's operator by its name."""
+    counts = Counter(operators.values()).most_common()
+    kinds = ", ".join(f"{count} {kind}" for kind, count in counts)
+    names = ", ".join(map(repr, list(operators)[:_LAYERS_NAMED]))
+    return f"{kinds} ({names}{', ...' * (len(operators) > _LAYERS_NAMED)})"
