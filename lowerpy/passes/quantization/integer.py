@@ -99,6 +99,10 @@ def _integer_op(node: Node, result: TensorType, dtype: DType) -> Value | None:
     return again(node, *inputs, like=result.with_dtype(dtype, quant))
 
 
+def _may_have_integer_form(op: Op, target: Target) -> bool:
+    return target.has(op) and not (op.has_effects or op.graphs or isinstance(op, CONVERSIONS))
+
+
 def _type_for(op: Op, result: TensorType, preferred: DType, target: Target) -> DType:
     """The type to compute in: the preferred one, unless the target has the op only in int8."""
     if result.dtype not in BYTES:
@@ -145,9 +149,7 @@ def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
             return fused
         if isinstance(maker.op, ops.Linear):
             integer = _integer_layer(maker.op, maker, result, preferred)
-        elif maker.op.has_effects or maker.op.graphs:
-            return None
-        elif isinstance(maker.op, CONVERSIONS) or not target.has(maker.op):
+        elif not _may_have_integer_form(maker.op, target):
             return None
         else:
             integer = _integer_op(maker, result, _type_for(maker.op, result, preferred, target))

@@ -23,7 +23,6 @@ _P, _ROUNDS, _LARGEST_FACTOR = 8, 40, 64
 _SLACK = 2
 # A multiplication of its own is worth it where the widest channel is this far above the others.
 _UNEVEN = 3
-_WORTH = 1
 # Of a large layer with a scale for each output, this many outputs stand for all.
 _MOST_OUTPUTS = 512
 
@@ -37,9 +36,8 @@ class _Activation:
         self.ids, self.felt = ids, evidence.felt[x] / (12 * levels**2)
         low, high = evidence.useful_range(x)
         self.elements = evidence.seen[x].elements
-        self.sides = [
-            side + _SLACK * evidence.doubt(x) * side.mean() for side in (-low, high) if side.any()
-        ]
+        slack = 0 if x in evidence.apart else _SLACK * evidence.doubt(x)
+        self.sides = [side + slack * side.mean() for side in (-low, high) if side.any()]
 
     def noise(self, own: Array) -> float:
         span = sum((side * own).max() for side in self.sides)
@@ -145,7 +143,7 @@ def _not_worth_it(
         saved[term.ids] += (term.noise(np.ones(len(term.ids))) - own) / len(term.ids)
     work = sum(term.elements for term in tensors)
     for x in gates:
-        if saved[ids[x]].sum() / noise < _WORTH * evidence.seen[x].elements / work:
+        if saved[ids[x]].sum() / noise < evidence.seen[x].elements / work:
             yield x
 
 
