@@ -95,7 +95,12 @@ def update_slice(program: Program, node: Node, x: View, update: View, start: Vie
 
 def resize_bilinear(program: Program, node: Node[ops.ResizeBilinear], x: View, size: View) -> View:
     def samples(old: int, new: int) -> str:
-        at = np.clip(node.op.positions(old, new) - 0.5 * node.op.half_pixel_centers, 0, old - 1)
+        at = node.op.positions(old, new)
+        if node.output.quant:  # TFLite's integer kernel goes in steps of 10 bits.
+            corners = int(node.op.align_corners and new > 1)
+            step = (1024 * (old - corners) + (new - corners) // 2) // (new - corners)
+            at = (np.arange(new) * step + step // 2 * node.op.half_pixel_centers) / 1024
+        at = np.clip(at - 0.5 * node.op.half_pixel_centers, 0, old - 1).astype(np.float32)
         return braces([old, new, program.constant(at)])
 
     y = program.like(node.output)

@@ -134,7 +134,7 @@ def _source_fields(program: Program) -> dict[str, str]:
         if step.strip():
             lines.append(POINTER.sub(pointer, step))
     functions = (
-        f"[[gnu::noinline]] void {name}({parameters}) {{\n{body}\n}}"
+        f"LOWERPY_KERNEL void {name}({parameters}) {{\n{body}\n}}"
         for (parameters, body), name in program.functions.items()
     )
     return {

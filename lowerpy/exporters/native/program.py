@@ -113,7 +113,8 @@ class Program:
         self._depth += 1
         yield
         self._depth -= 1
-        outer = [buffer for buffer in self._loops.pop() if buffer.first <= start] if repeats else []
+        used = self._loops.pop() if repeats else set()
+        outer = [buffer for buffer in used if buffer.first <= start or buffer.role == "input"]
         self.emit("}", uses="".join(str(View(buffer, buffer.cells)) for buffer in outer))
 
     @contextmanager

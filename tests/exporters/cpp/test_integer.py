@@ -83,6 +83,9 @@ def elementwise(make):
         yield from (
             op(v, like=make.type()) for op in (ops.HardSwish(), ops.ELU()) for v in (x, row)
         )
+        for setting in {}, {"align_corners": True}, {"half_pixel_centers": True}:
+            yield ops.ResizeBilinear(**setting)(image, build.ints([11, 4]))
+        yield ops.MatMul()(image, make.input(2, 5, 6, 3), like=make.type(20))
         slopes = constant(np.arange(64) - 20, DType.INT8, Quantization(0.01, 3))
         yield ops.PReLU()(x, slopes, like=make.type(7))
         shares = TensorType(DType.INT16, (), Quantization(2**-16, -(2**15)))
@@ -128,7 +131,10 @@ def packed(folder, dtype):
     make = Quantized(dtype)
     outputs = [*windows(make, 20), *products(make), *chain(make), *elementwise(make)]
     outputs += recurrent(make)
-    model = model_of(make.inputs, outputs)
+    return written(folder, model_of(make.inputs, outputs))
+
+
+def written(folder, model):
     with open(folder / "model.tflite", "wb") as file:
         flatbuffer.write(model, file, "tflite")
     return exported(folder, folder / "model.tflite", [random_inputs(model, n) for n in range(3)])
@@ -168,6 +174,19 @@ def test_int8_matches_micro(int8, machine):
 
 def test_16x8_matches_micro(tmp_path):
     check(on_host("-DLOWERPY_PORTABLE", *embedded.SANITIZERS), *packed(tmp_path, DType.INT16))
+
+
+def test_an_input_outlives_the_loop_that_first_reads_it(tmp_path):
+    make = Quantized(DType.INT8, seed=1)
+    outputs = [*recurrent(make), *recurrent(make)]
+    check(on_host(), *written(tmp_path, model_of(make.inputs, outputs)))
+
+
+def test_the_optimizer_keeps_a_loop_over_fixed_addresses(tmp_path):
+    make = Quantized(DType.INT8, seed=7)
+    x = make.input(2, 5, 7, 6)
+    mean = ops.TensorReduce(func=ops.ReduceFunc.MEAN, axes=(1, 2))(x, like=make.type(1))
+    check(on_host("-O2"), *written(tmp_path, model_of([x], [mean])))
 
 
 def test_a_whole_model_on_a_cortex_m4(tmp_path):

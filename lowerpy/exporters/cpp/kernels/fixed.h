@@ -17,6 +17,11 @@ LOWERPY_INLINE V bounded(V x, V low, V high) {
 template <typename V = int32_t>
 LOWERPY_INLINE V rescale(V x, V multiplier, V shift) {
   using Bits = std::conditional_t<std::is_integral_v<V>, uint32_t, Unsigned>;
+  if constexpr (std::is_integral_v<V>) {
+    if (shift >= 0) return high_product(V(Bits(x) << shift), multiplier);
+    x = high_product(x, multiplier);
+    return (((x - V(Bits(x) >> 31)) >> ~shift) + 1) >> 1;
+  }
   const V left = shift > 0 ? shift : V{}, right = left - shift, rounds = right > 0 ? V{} + 1 : V{};
   x = high_product(V(Bits(x) << Bits(left)), multiplier);
   return (((x - (V(Bits(x) >> 31) & rounds)) >> (right - rounds)) + rounds) >> rounds;

@@ -12,7 +12,7 @@ inline Index checked(Index index, Index size) {
 }
 
 template <typename T, typename I>
-[[gnu::noinline]] void gather(Along along, Index count, const T* x, const I* indices, T* y) {
+LOWERPY_KERNEL void gather(Along along, Index count, const T* x, const I* indices, T* y) {
   for (Index o = 0; o < along.outer; ++o, x += along.length * along.inner) {
     for (Index i = 0; i < count; ++i, y += along.inner) {
       const T* from = x + checked(indices[i], along.length) * along.inner;
@@ -33,14 +33,14 @@ Index next_place(std::initializer_list<Index> sizes, const I*& coordinates) {
 }
 
 template <typename T, typename I>
-[[gnu::noinline]] void gather_nd(std::initializer_list<Index> sizes, Index inner, Index count, const T* x,
+LOWERPY_KERNEL void gather_nd(std::initializer_list<Index> sizes, Index inner, Index count, const T* x,
                                  const I* indices, T* y) {
   for (Index i = 0; i < count; ++i) y = std::copy_n(x + next_place(sizes, indices) * inner, inner, y);
 }
 
 // Adds the updates to y.
 template <typename T, typename I>
-[[gnu::noinline]] void scatter_nd(std::initializer_list<Index> sizes, Index inner, Index count, const T* updates,
+LOWERPY_KERNEL void scatter_nd(std::initializer_list<Index> sizes, Index inner, Index count, const T* updates,
                                   const I* indices, T* y) {
   for (Index i = 0; i < count; ++i, updates += inner) {
     T* to = y + next_place(sizes, indices) * inner;

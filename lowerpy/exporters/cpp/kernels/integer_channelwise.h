@@ -60,7 +60,7 @@ struct WordFilter : Filter<T> {
 #endif
 
 template <typename T>
-[[gnu::noinline]] void depthwise(const Window& window, Index channels, const Filter<T>& filter, const T* x, T* y) {
+LOWERPY_KERNEL void depthwise(const Window& window, Index channels, const Filter<T>& filter, const T* x, T* y) {
 #ifdef LOWERPY_DSP
   if constexpr (sizeof(T) == 1)
     if (channels % 4 == 0) return slide(window, channels, WordFilter<T>{filter}, x, y);

@@ -32,7 +32,7 @@ struct Block {
 
 // `Rows` rows at a time, by `Vectors` vectors from `column` on, and then what is left in lower tiles.
 template <int Rows, int Vectors, typename X, typename Y>
-[[gnu::noinline]] void compute_tiles(const Product<X, Y>& job, Block<X, Y> block, Index column) {
+LOWERPY_KERNEL void compute_tiles(const Product<X, Y>& job, Block<X, Y> block, Index column) {
   using Sum = typename Sums<X>::Sum;
   using Factors = typename Sums<X>::Factors;
   constexpr int lanes = Sums<X>::kCount;
@@ -94,7 +94,7 @@ void compute_block(const Product<X, Y>& job, const Block<X, Y>& block) {
 
 // Reads the rows in place. Their length is a multiple of 4.
 template <typename X, typename Y>
-[[gnu::noinline]] void multiply(Index rows, const Product<X, Y>& job) {
+LOWERPY_KERNEL void multiply(Index rows, const Product<X, Y>& job) {
   in_parallel(rows, job.block, job.inputs * job.outputs / 4, [&](int, Index first, Index end) {
     for (; first < end; first += job.block) {
       const Index count = std::min(job.block, end - first);
@@ -108,48 +108,50 @@ struct Gaps {
   Index rows, columns;
 };
 
-// Lays one window out as a row, with the zero point for padding.
+// Lays out the windows of up to `most` neighbours as rows, `stride` apart, with the zero point for padding.
+// Returns how many: all that lie inside the image's width, or else one.
 template <typename X, typename Y>
-LOWERPY_INLINE void copy_window(const Window& window, Gaps gaps, const Product<X, Y>& job, Index image, Index row,
-                                Index column, X* to) {
-  const Taps down(window.rows, row), across(window.columns, column);
-  const Index taps = window.columns.taps, inputs = job.inputs, inside = across.end - across.first;
-  const bool has_gaps = gaps.rows * gaps.columns > 1;
-  if (has_gaps || inside < taps || down.end - down.first < window.rows.taps)
-    std::fill_n(to, window.rows.taps * taps * inputs, X(job.x_zero));
-  if (!has_gaps && window.columns.dilation == 1 && job.x_stride == inputs) {
-    const Index width = window.columns.size * inputs, step = window.rows.dilation * width;
-    Index at = (image * window.rows.size + down.cell) * width + across.cell * inputs;
-    for (Index i = down.first; i < down.end && inside > 0; ++i, at += step)
-      copy_bytes(to + (i * taps + across.first) * inputs, job.x + at, inside * inputs * sizeof(X));
-    return;
+LOWERPY_INLINE Index copy_windows(const Window& window, Gaps gaps, const Product<X, Y>& job, Pixel at, Index most,
+                                  Index stride, X* to) {
+  const Axis& axis = window.columns;
+  const Taps down(window.rows, at.row), across(axis, at.column);
+  const Index taps = axis.taps, inputs = job.inputs, inside = across.end - across.first;
+  const bool has_gaps = gaps.rows * gaps.columns > 1, is_dense = !has_gaps && axis.dilation == 1 && job.x_stride == inputs;
+  const Index count = is_dense && inside == taps ? std::min(most, (axis.size - taps - across.cell) / axis.stride + 1) : 1;
+  if (has_gaps || inside < taps || down.end - down.first < window.rows.taps) std::fill_n(to, count * stride, X(job.x_zero));
+  if (is_dense) {
+    const Index width = axis.size * inputs, step = axis.stride * inputs, bytes = inside * inputs * sizeof(X);
+    Index start = (at.image * window.rows.size + down.cell) * width + across.cell * inputs;
+    for (Index i = down.first; i < down.end && inside > 0; ++i, start += window.rows.dilation * width) {
+      const X* from = job.x + start;
+      X* row = to + (i * taps + across.first) * inputs;
+      for (Index n = 0; n < count; ++n) copy_bytes(row + n * stride, from + n * step, bytes);
+    }
+    return count;
   }
-  const Index height = (window.rows.size - 1) / gaps.rows + 1, width = (window.columns.size - 1) / gaps.columns + 1;
+  const Index height = (window.rows.size - 1) / gaps.rows + 1, width = (axis.size - 1) / gaps.columns + 1;
   for (Index i = down.first, y = down.cell; i < down.end; ++i, y += window.rows.dilation) {
-    for (Index j = across.first, x = across.cell; j < across.end; ++j, x += window.columns.dilation) {
+    for (Index j = across.first, x = across.cell; j < across.end; ++j, x += axis.dilation) {
       if (y % gaps.rows || x % gaps.columns) continue;
-      const Index cell = (image * height + y / gaps.rows) * width + x / gaps.columns;
+      const Index cell = (at.image * height + y / gaps.rows) * width + x / gaps.columns;
       copy_bytes(to + (i * taps + j) * inputs, job.x + cell * job.x_stride, inputs * sizeof(X));
     }
   }
+  return 1;
 }
 
 // `scratch` holds a block of windows for each thread, each window padded to a multiple of 4.
 template <typename X, typename Y>
-[[gnu::noinline]] void convolve(const Window window, Gaps gaps, X* scratch, const Product<X, Y> job) {
+LOWERPY_KERNEL void convolve(const Window window, Gaps gaps, X* scratch, const Product<X, Y> job) {
   const Index depth = window.rows.taps * window.columns.taps * job.inputs, stride = (depth + 3) & ~3;
   const Index width = window.columns.steps, height = window.rows.steps;
   in_parallel(window.batch * height * width, job.block, depth * job.outputs / 4, [&](int part, Index first, Index end) {
     X* const rows = scratch + part * job.block * stride;
-    Index column = first % width, row = first / width % height, image = first / width / height;
+    Pixel at = Pixel::numbered(window, first);
     for (; first < end; first += job.block) {
       const Index count = std::min(job.block, end - first);
-      for (Index r = 0; r < count; ++r) {
-        copy_window(window, gaps, job, image, row, column, rows + r * stride);
-        if (++column < width) continue;
-        column = 0;
-        if (++row == height) row = 0, ++image;
-      }
+      for (Index r = 0, copied; r < count; r += copied, at.advance(window, copied))
+        copied = copy_windows(window, gaps, job, at, std::min(count - r, width - at.column), stride, rows + r * stride);
       compute_block(job, {rows, stride, depth, count, job.y + first * job.y_stride});
     }
   });

@@ -16,7 +16,7 @@ inline int32_t reciprocal(int32_t half) {
 
 // powers[d] is the exponential of what lies d steps below a row's greatest, in steps of 2^-31.
 template <typename X, typename Y>
-[[gnu::noinline]] void softmax(Index rows, Index length, const int32_t* powers, const X* x, Y* y) {
+LOWERPY_KERNEL void softmax(Index rows, Index length, const int32_t* powers, const X* x, Y* y) {
   for (Index row = 0; row < rows; ++row, x += length, y += length) {
     const int most = *std::max_element(x, x + length);
     std::uint64_t total = 0;
@@ -38,7 +38,7 @@ inline int32_t interpolate(int32_t x, const int16_t* knots) {
 }
 
 // `powers` has the knots of exp on [-10, 0], and `inverses` those of 1 / x on [1, 2].
-[[gnu::noinline]] inline void softmax(Index rows, Index length, int32_t multiplier, int32_t shift, const int16_t* powers,
+LOWERPY_KERNEL inline void softmax(Index rows, Index length, int32_t multiplier, int32_t shift, const int16_t* powers,
                                       const int16_t* inverses, const int16_t* x, int16_t* y) {
   for (Index row = 0; row < rows; ++row, x += length, y += length) {
     const int32_t most = *std::max_element(x, x + length);
@@ -62,7 +62,7 @@ struct Matrix {
 
 // a * b, where a run computes both.
 template <typename A, typename B>
-[[gnu::noinline]] void multiply_matrices(Index rows, Index depth, Index columns, Matrix<A> a, Matrix<B> b,
+LOWERPY_KERNEL void multiply_matrices(Index rows, Index depth, Index columns, Matrix<A> a, Matrix<B> b,
                                          const Scaling& scaling, A* y) {
   using Sum = typename Sums<A>::Bias;
   const Scaler<Sum> scaler(scaling, 0);
@@ -77,7 +77,7 @@ template <typename A, typename B>
 
 // SVDF's second half: each of the `filters` forgets its oldest feature, takes a new one, and weighs them all.
 template <typename T>
-[[gnu::noinline]] void filter_memory(Index batch, Index filters, Index rank, Index length, const T* features, T* memory,
+LOWERPY_KERNEL void filter_memory(Index batch, Index filters, Index rank, Index length, const T* features, T* memory,
                                      int32_t zero, const T* weights, const int32_t* bias, const Scaling& scaling, int8_t* y) {
   const Scaler<int32_t> scaler(scaling, 0);
   std::copy(memory + 1, memory + batch * filters * length, memory);

@@ -5,7 +5,7 @@
 
 namespace lowerpy {
 
-[[gnu::noinline]] inline void softmax(Index rows, Index length, float beta, const float* x, float* y) {
+LOWERPY_KERNEL inline void softmax(Index rows, Index length, float beta, const float* x, float* y) {
   for (Index row = 0; row < rows; ++row, x += length, y += length) {
     const float most = fold(length, -INFINITY, Max(), [x](Index i) { return x[i]; });
     LOWERPY_INDEPENDENT for (Index i = 0; i < length; ++i) y[i] = exponential((x[i] - most) * beta);
@@ -15,7 +15,7 @@ namespace lowerpy {
 }
 
 // (x - mean) / sqrt(variance + epsilon)
-[[gnu::noinline]] inline void standardize(Index rows, Index length, float epsilon, const float* x, float* y) {
+LOWERPY_KERNEL inline void standardize(Index rows, Index length, float epsilon, const float* x, float* y) {
   for (Index row = 0; row < rows; ++row, x += length, y += length) {
     const float mean = fold(length, 0.f, Sum(), [x](Index i) { return x[i]; }) / length;
     const float squares = fold(length, 0.f, Sum(), [=](Index i) { return (x[i] - mean) * (x[i] - mean); });

@@ -23,15 +23,6 @@ struct Job : Product {
   Index depth;
 };
 
-struct Pixel {
-  Index image, row, column;
-
-  LOWERPY_INLINE void advance(const Window& window, Index count) {
-    for (column += count; column >= window.columns.steps; column -= window.columns.steps)
-      if (++row == window.rows.steps) row = 0, ++image;
-  }
-};
-
 // `Rows` rows of the result, by `Vectors` vectors from `column` on.
 template <int Rows, int Vectors>
 class Tile {
@@ -136,12 +127,8 @@ class Tile {
 
 // The job is a copy so that the compiler can tell that storing results does not change it.
 template <int Rows, int Vectors>
-[[gnu::noinline]] void compute_tiles(const Job job, Index column, Index first, Index end, Index turn = 0) {
-  Pixel pixel{};
-  if (const Window* window = job.window) {
-    const Index row = first / window->columns.steps;
-    pixel = {row / window->rows.steps, row % window->rows.steps, first % window->columns.steps};
-  }
+LOWERPY_KERNEL void compute_tiles(const Job job, Index column, Index first, Index end, Index turn = 0) {
+  Pixel pixel = job.window ? Pixel::numbered(*job.window, first) : Pixel{};
   // Each of the first tiles fetches one of the panels that follow, which may be the next layer's.
   constexpr Index panels = (Vectors * kLanes + kPanel - 1) / kPanel;
   for (; first < end; first += Rows, ++turn) {

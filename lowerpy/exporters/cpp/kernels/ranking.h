@@ -19,7 +19,7 @@ void rank(Index length, Index count, const T* x, std::int32_t* order) {
 }
 
 template <typename T, typename I>
-[[gnu::noinline]] void top_k(Index rows, Index length, Index k, const T* x, std::int32_t* order, T* values,
+LOWERPY_KERNEL void top_k(Index rows, Index length, Index k, const T* x, std::int32_t* order, T* values,
                              I* indices) {
   for (Index row = 0; row < rows; ++row, x += length) {
     rank(length, k, x, order);
@@ -40,7 +40,7 @@ inline float overlap(const float* a, const float* b) {
 }
 
 // Keeps up to `limit` boxes, best first, that score above `least` and overlap no kept box by `most` or more.
-[[gnu::noinline]] inline void suppress(Index length, Index limit, const float* boxes, const float* scores,
+LOWERPY_KERNEL inline void suppress(Index length, Index limit, const float* boxes, const float* scores,
                                        const float* most, const float* least, std::int32_t* order,
                                        std::int32_t* kept, std::int32_t* count) {
   rank(length, length, scores, order);

@@ -35,7 +35,7 @@ LOWERPY_SCALAR T fold(Index length, T identity, Combine combine, Term term) {
 }
 
 template <typename Combine, typename T, typename X>
-[[gnu::noinline]] void reduce(Along along, T identity, const X* x, T* y) {
+LOWERPY_KERNEL void reduce(Along along, T identity, const X* x, T* y) {
   for (Index o = 0; o < along.outer; ++o, x += along.length * along.inner, y += along.inner) {
     if (along.inner == 1) {
       *y = fold(along.length, identity, Combine(), [x](Index i) { return T(x[i]); });
@@ -49,7 +49,7 @@ template <typename Combine, typename T, typename X>
 
 // The first index whose element no other is `Better` than.
 template <typename Better, typename T, typename I>
-[[gnu::noinline]] void arg_reduce(Along along, const T* x, I* y) {
+LOWERPY_KERNEL void arg_reduce(Along along, const T* x, I* y) {
   for (Index o = 0; o < along.outer; ++o, x += along.length * along.inner) {
     for (Index i = 0; i < along.inner; ++i) {
       Index best = 0;
@@ -61,7 +61,7 @@ template <typename Better, typename T, typename I>
 }
 
 template <typename T>
-[[gnu::noinline]] void cumulative_sum(Along along, bool exclusive, bool reverse, const T* x, T* y) {
+LOWERPY_KERNEL void cumulative_sum(Along along, bool exclusive, bool reverse, const T* x, T* y) {
   for (Index o = 0; o < along.outer; ++o) {
     for (Index i = 0; i < along.inner; ++i) {
       T sum = 0;

@@ -15,7 +15,7 @@ struct Filters {
 };
 
 // The results of `expansion` and `filters` hold one band. Without an expansion, `filters` reads its own x.
-[[gnu::noinline]] inline void separable(const Window& window, Index band, Product expansion, const Filters& filters,
+LOWERPY_KERNEL inline void separable(const Window& window, Index band, Product expansion, const Filters& filters,
                                         Product projection) {
   const Axis& down = window.rows;
   const Index channels = projection.inputs, width = window.columns.size, line = width * channels;

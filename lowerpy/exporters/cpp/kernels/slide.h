@@ -54,7 +54,7 @@ struct Slider {
 };
 
 template <typename Combine, typename T>
-[[gnu::noinline]] void slide(const Window& window, Index channels, const Combine& combine, const T* x, T* y) {
+LOWERPY_KERNEL void slide(const Window& window, Index channels, const Combine& combine, const T* x, T* y) {
   const Index height = window.rows.steps, width = window.columns.steps;
   const Index work = width * channels * window.rows.taps * window.columns.taps * 4;
   in_parallel(window.batch * height, 1, work, [&](int, Index first, Index end) {

@@ -25,6 +25,20 @@ struct Window {
   Axis rows, columns;
 };
 
+// A place in a window's result.
+struct Pixel {
+  Index image, row, column;
+
+  static Pixel numbered(const Window& window, Index number) {
+    const Index row = number / window.columns.steps;
+    return {row / window.rows.steps, row % window.rows.steps, number % window.columns.steps};
+  }
+  LOWERPY_INLINE void advance(const Window& window, Index count) {
+    for (column += count; column >= window.columns.steps; column -= window.columns.steps)
+      if (++row == window.rows.steps) row = 0, ++image;
+  }
+};
+
 // The taps of one step that fall inside the image, and the cell under the first of them.
 struct Taps {
   Index first = 0, end, cell;

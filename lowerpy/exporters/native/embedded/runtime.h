@@ -5,6 +5,14 @@
 #include <cstdint>
 #include <type_traits>
 
+// A function that its callers know nothing of. GCC 12 can take a loop over fixed addresses for one that
+// writes nothing, and then drops the call.
+#ifdef __clang__
+#define LOWERPY_KERNEL [[gnu::noinline]]
+#else
+#define LOWERPY_KERNEL [[gnu::noipa]]
+#endif
+
 namespace lowerpy {
 
 using Index = std::ptrdiff_t;

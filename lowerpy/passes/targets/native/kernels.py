@@ -60,6 +60,7 @@ KERNELS = [
     runs("TensorSoftmax", "f32", limits.LAST_AXIS),
     runs("Standardize", "f32", Limit("the last axes", _has_trailing_axes)),
     runs("ResizeBilinear", "f32", _known(1)),
+    runs("ResizeBilinear", "qi8", limits.PER_TENSOR, limits.ONE_SCALE, _known(1)),
     runs(
         "TensorReduce.MEAN TensorReduce.SUM TensorReduce.PROD TensorReduce.MAX TensorReduce.MIN",
         NUMBERS,
