@@ -24,7 +24,7 @@ from lowerpy.passes import targets
 from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.target import Target
-from lowerpy.tools import pins, state_file
+from lowerpy.tools import growth, pins, state_file
 from lowerpy.tools.resizing import load_for_resizing
 
 if TYPE_CHECKING:
@@ -213,6 +213,8 @@ def convert(
             context.notes += report.warnings
         records += plan.run(verify_each=verify_each, after=after_pass)
         operators, size = _write(model, destination, format, context, strict)
+    if not isinstance(source, Model):
+        context.notes += growth.growth_notes(source, model, size, chosen.name)
     if context.state:
         context.notes += state_file.write(destination, context.state)
     warn_will_not_run(destination, context.will_not_run)

@@ -75,7 +75,9 @@ def _together(before: Node, node: Node) -> Node | None:
         and _drops_reduced_axes(before, node)
     ):
         return _standing_for(node, before.op.replace(keep_dims=False), before.inputs, before)
-    if were_one and isinstance(op, ops.TensorReinterpret) and before.op.moves == slice(1):
+    # A reinterpretation that changes nothing is a copy that a target asked for.
+    rescales = isinstance(op, ops.TensorReinterpret) and op.quant != node.inputs[0].quant
+    if were_one and rescales and before.op.moves == slice(1):
         return _standing_for(node, before.op, before.inputs) if len(before.outputs) == 1 else None
     if were_one and isinstance(before.op, ops.Elementwise) and _as_sum(node):
         return _standing_for(node, before.op, [*before.inputs, node.inputs[1]])

@@ -21,9 +21,9 @@ def rounded(rows: Array, by_block: bool) -> Array:
     else:
         groups = rows
         step = (rows.max(1, initial=0) - rows.min(1, initial=0))[:, None] / 255
-    step = np.maximum(step, np.finfo(np.float32).tiny)
-    with np.errstate(invalid="ignore"):
-        return np.reshape(np.rint(groups / step) * step, rows.shape)
+    with np.errstate(all="ignore"):
+        integers = np.rint(groups / np.maximum(step, np.finfo(np.float32).tiny))
+        return np.reshape(integers * (step.astype(np.float16) if by_block else step), rows.shape)
 
 
 class RoundingInterpreter(Interpreter):

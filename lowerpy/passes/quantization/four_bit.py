@@ -20,6 +20,7 @@ from lowerpy.passes.target import Target
 
 # A tensor of zeros has no range to divide by.
 _LEAST_STEP = 1e-30
+_GGML_ROUNDS = "runs on GGML weights, whose kernel rounds its data to 8 bits with float16 scales"
 _DENSE = ops.FullyConnected(keep_dims=True)
 
 
@@ -117,7 +118,7 @@ def keep_narrow(model: Model, context: Context) -> Counter[str]:
         if (found := kernels.recoded(stored)) is None:
             return None
         if form.dtype.is_ggml and stored is not w:
-            note(node, "runs on GGML weights, whose kernel rounds blocks of 32 inputs to 8 bits")
+            note(node, _GGML_ROUNDS)
         # XNNPACK declines a reshape to computed sizes, so rows keep their axes where they can.
         width = w.static_shape[1]
         is_kept = op.keep_dims and not form.dtype.is_ggml and x.rank > 1 and x.shape[-1] == width

@@ -66,8 +66,7 @@ def _hybrid_product(x: Value, w: Value, target: Target) -> Value:
     hybrid dense layer takes one for each row and so rounds otherwise. The stride, along an axis of
     length 1, changes nothing but keeps XNNPACK from making a dense layer of it.
     """
-    form = narrow.dense_form(target, 8)
-    if form and form.dtype.is_ggml and w.data.size >= narrow.LEAST_WEIGHTS:
+    if narrow.takes_ggml_bytes(target, w):
         # GGML's blocks are much finer than the source's one range, so they keep its rounding.
         matrix = as_view(build.squeeze(w, [1, 2]))
         return ops.FullyConnected(keep_dims=True)(_rounded(x), ops.Dequantize()(matrix))

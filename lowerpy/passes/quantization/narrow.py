@@ -72,6 +72,12 @@ def dense_form(target: Target, bits: int) -> Form | None:
     return None
 
 
+def takes_ggml_bytes(target: Target, w: Value) -> bool:
+    """Whether a dense layer on the 8-bit weights `w` would get them as GGML blocks."""
+    form = dense_form(target, 8) if w.data.size >= LEAST_WEIGHTS else None
+    return bool(form and form.dtype.is_ggml)
+
+
 def _lookup(table: Value, indices: Value) -> Node:
     return ops.EmbeddingLookup().node(indices, table, like=[TensorType(DType.FLOAT32, None)])
 
@@ -130,6 +136,8 @@ def recoded(w: Value, form: Form) -> Recoded | None:
     """The quantized matrix `w` in `form`, if its scales run along rows, in blocks that it has."""
     quant, (rows, width) = w.quant, w.static_shape
     assert quant
+    if w.dtype.is_ggml and w.dtype is form.dtype and w.encoded:
+        return Recoded([w], None, 1)
     is_blocked = bool(quant.block) and not quant.per_tensor
     if is_blocked and (quant.axis != 1 or quant.block % BLOCK or not form.block):
         return None

@@ -13,6 +13,7 @@ from lowerpy.ir.quantization import BYTES, is_activation, shifted
 from lowerpy.passes.fuse.functions import clamped
 from lowerpy.passes.fuse.matching import REARRANGING, again, as_view, number, operands
 from lowerpy.passes.manager import Context, Pass
+from lowerpy.passes.quantization import narrow
 from lowerpy.passes.rules import rewrite, rule
 from lowerpy.passes.target import Target
 
@@ -48,6 +49,12 @@ def _losslessly_from(x: Value) -> Value | None:
         ):
             return source
     return None
+
+
+def _is_tied_to_ggml(table: Value, q: Value, target: Target) -> bool:
+    """Whether a lookup should wait to share the buffer that a dense layer is going to get."""
+    is_tied = q.is_constant and q.dtype in BYTES and q.rank == 2 and max(table.uses, q.uses) > 1
+    return is_tied and narrow.takes_ggml_bytes(target, q)
 
 
 def _moved(node: Node) -> range:
@@ -95,6 +102,8 @@ def sink_dequantize(op: Op, *inputs: Value, node: Node, target: Target) -> list[
         return None
     if len({(y.dtype, y.quant) for y in (inputs[0], *node.outputs)}) > 1:
         return None
+    if op == ops.TensorGather() and _is_tied_to_ggml(inputs[0], sources[0], target):
+        return None
     is_table = (
         isinstance(op, ops.TensorGather)
         and sources[0].is_constant
@@ -107,7 +116,9 @@ def sink_dequantize(op: Op, *inputs: Value, node: Node, target: Target) -> list[
 
 
 @rule(ops.TensorGather)
-def gather_with_scales(op: ops.TensorGather, table: Value, indices: Value) -> Value | None:
+def gather_with_scales(
+    op: ops.TensorGather, table: Value, indices: Value, *, target: Target
+) -> Value | None:
     """dequantize(table)[i]  ->  (table[i] - zero_points[i]) * scales[i], for a table with many
     scales.
     """
@@ -119,6 +130,7 @@ def gather_with_scales(op: ops.TensorGather, table: Value, indices: Value) -> Va
             and quant
             and not quant.block
             and op == ops.TensorGather()
+            and not _is_tied_to_ggml(table, q, target)
         ):
             scale, zero = (constant(part, DType.FLOAT32) for part in quant.spread(q.static_shape))
             is_symmetric = not quant.zero_point.any()

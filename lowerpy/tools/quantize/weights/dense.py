@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from lowerpy.ir import Array, Node, Value, build, constant, ops
+from lowerpy.passes.legalize.ggml import finished
 from lowerpy.passes.quantization import narrow
 from lowerpy.tools.quantize.weights.families import Family, identity, weights_of
 from lowerpy.tools.quantize.weights.rounding import Rounder
@@ -27,7 +28,11 @@ def _smoothing(family: Family, form: narrow.Form, seen: Moments) -> Smoothing:
     matrices = [w.data for w in family.matrices.values()]
     stride = sum(map(len, matrices)) // _TRIAL_ROWS + 1
     trial = np.concatenate([w[::stride] for w in matrices])
-    return best_smoothing(seen.examples, seen.mean, seen.variance, trial, form)
+    # GGML rounds data with float16 scales, so very small or large data is brought nearer to 1.
+    unit = narrow.in_half_range(seen.examples / 16) if form.dtype.is_ggml else 1
+    data, mean, variance = seen.examples / unit, seen.mean / unit, seen.variance / unit**2
+    best = best_smoothing(data, mean, variance, trial, form)
+    return Smoothing(best.shift * unit, best.scales * unit)
 
 
 def _damped_moments(
@@ -68,27 +73,25 @@ class QuantizedFamily:
         elif family.dense:
             self.shift, self.scales = guessed_smoothing(family.dense[0].inputs[0], self.width)[:2]
             self.centre = self.shift
+        self.factor = 1.0
         if form.block:
             ends = [end for w in matrices.values() for end in (w.data.min(0), w.data.max(0))]
-            self.scales /= narrow.in_half_range(self.scales * ends / form.dtype.bounds[1])
+            self.factor = narrow.in_half_range(self.scales * ends / form.dtype.bounds[1])
         self.stored = {key: self._stored(w, rounder) for key, w in matrices.items()}
         self.smoothed = cache(self._smoothed)
 
     def _stored(self, w: Value, rounder: Rounder) -> tuple[Value, Array]:
         """The quantized weights, and what to add to their bias."""
-        integers, scales = rounder.rounded(w.data, self.scales)
+        integers, scales = rounder.rounded(w.data, self.scales / self.factor)
         point = np.zeros(integers.shape[1], np.float32)
         point[: self.width] = (self.centre - self.shift) / self.scales
         blocks, point = integers.reshape(*scales.shape, -1), point.reshape(scales.shape[1], -1)
-        found = (np.einsum("rbc,bc->rb", blocks, point) * scales).sum(1)
+        found = (np.einsum("rbc,bc->rb", blocks, point) * scales).sum(1) * self.factor
         return self.form.stored(integers, scales, w.name), w.data @ self.centre - found
-
-    def _unscaled(self, x: Value) -> Value:
-        return x if (self.scales == 1).all() else x * (1 / self.scales)
 
     def _smoothed(self, x: Value, keep_dims: bool) -> Value:
         x = x if keep_dims else build.reshape(x, [-1, self.width])
-        x = self._unscaled(x - self.shift if self.shift.any() else x)
+        x = _scaled(x - self.shift if self.shift.any() else x, 1 / self.scales)
         return narrow.widened(x, self.form.padded(self.width) - self.width)
 
     def rebuilt(self, node: Node) -> Value:
@@ -96,13 +99,23 @@ class QuantizedFamily:
         stored, correction = self.stored[identity(w)]
         if not isinstance(op, ops.FullyConnected):
             (indices,) = (x for x in node.inputs if x is not w)
-            return self._unscaled(narrow.as_rows_of(narrow.looked_up(stored, indices), indices, y))
+            rows = narrow.as_rows_of(narrow.looked_up(stored, indices), indices, y)
+            return _scaled(rows, self.factor / self.scales)
         x, _, bias = node.inputs
         bias = with_offset(bias, correction) if self.centre.any() else bias
         # GGML multiplies matrices, and layers on the same data can share the reshape.
-        op = op.replace(keep_dims=op.keep_dims and not self.form.dtype.is_ggml)
-        result = op(self.smoothed(x, op.keep_dims), stored, bias)
-        return result if op == node.op else build.reshape(result, y.shape, x)
+        dense = op.replace(keep_dims=op.keep_dims and not self.form.dtype.is_ggml)
+        data = self.smoothed(x, dense.keep_dims)
+        if self.factor == 1:
+            result = dense(data, stored, bias)
+        else:
+            product = dense.replace(activation=None)(data, stored) * self.factor
+            result = finished(product, bias, op.activation)
+        return result if dense == op else build.reshape(result, y.shape, x)
+
+
+def _scaled(x: Value, factors: Array) -> Value:
+    return x if (factors == 1).all() else x * factors
 
 
 def with_offset(bias: Value | None, offset: Array) -> Value:

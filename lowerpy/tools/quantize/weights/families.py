@@ -11,6 +11,8 @@ from lowerpy.passes.manager import Context
 KeepFloat = Callable[[Node], bool]
 # Fewer weights, or shorter rows, save less than their scales and operators cost.
 LEAST_WEIGHTS, LEAST_WIDTH = 1024, 16
+# Other constants that stay in float are worth a note from this size on.
+_NOTABLE = 2**16
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
@@ -32,10 +34,15 @@ def is_float_constant(w: Value) -> bool:
     return w.is_constant and w.dtype is DType.FLOAT32
 
 
+def is_table_of_integers(node: Node) -> bool:
+    rows = weights_of(node).data
+    return is_lookup(node) and all(np.array_equal(row, np.rint(row)) for row in rows)
+
+
 def _objection(node: Node, w: Array) -> str:
     if not -_LARGEST_HALF <= w.min() <= w.max() <= _LARGEST_HALF:
         return "its weights are huge or not finite, as a mask's are"
-    if is_lookup(node) and all(np.array_equal(row, np.rint(row)) for row in w):
+    if is_table_of_integers(node):
         return "its table holds whole numbers, which have to stay exact"
     return ""
 
@@ -45,7 +52,11 @@ def weighted_layers(model: Model, context: Context, keep_float: KeepFloat) -> li
     chosen = []
     for node in model.all_nodes():
         has_weights = is_lookup(node) or isinstance(node.op, ops.Linear | ops.MatMul)
-        if not has_weights or node.is_quantized or not is_float_constant(w := weights_of(node)):
+        if node.is_quantized:
+            continue
+        if not (has_weights and is_float_constant(w := weights_of(node))):
+            if any(is_float_constant(x) and x.data.size >= _NOTABLE for x in node.operands):
+                context.note(node, "stays in float: it is no dense layer, convolution or lookup")
             continue
         if w.data.size < LEAST_WEIGHTS or w.data.size // channels(node) < LEAST_WIDTH:
             continue
@@ -53,6 +64,8 @@ def weighted_layers(model: Model, context: Context, keep_float: KeepFloat) -> li
             context.note(node, f"stays in float: {reason}")
         else:
             chosen.append(node)
+    if not chosen:
+        context.notes.append("no weights were quantized: none are both in float and large enough")
     return chosen
 
 

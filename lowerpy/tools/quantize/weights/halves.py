@@ -19,7 +19,7 @@ _LEAST_ELEMENTS = 128
 
 
 def _halved(data: Array) -> Array | None:
-    """`data` in float16, if that holds the largest of each row at its full precision."""
+    """`data` in float16, if that holds its largest numbers at its full precision."""
     with np.errstate(over="ignore"):
         halves = computed(lambda part: part.astype(np.float16), data)
     step = max(BLOCK * len(data) // data.size, 1)
@@ -47,17 +47,20 @@ def store_in_halves(model: Model, context: Context, keep_float: KeepFloat) -> No
             return None
         return constant(halves, DType.FLOAT16, name=w.name)
 
-    @rule(ops.Linear, ops.MatMul, ops.Binary, ops.TensorGather, ops.EmbeddingLookup)
+    @rule(ops.Linear, ops.MatMul, ops.EltwiseAdd, ops.TensorGather, ops.EmbeddingLookup)
     def halve_weights(op: Op, *inputs: Value, node: Node) -> Value | None:
         """op(w)  ->  op(dequantize(float16(w))); a lookup widens only the rows that it takes."""
         is_layer = isinstance(op, ops.Linear | ops.MatMul) or families.is_lookup(node)
         w = families.weights_of(node) if is_layer else None
-        if isinstance(op, ops.EltwiseAdd | ops.PReLU):
+        if isinstance(op, ops.EltwiseAdd):
             w = next(filter(is_float_constant, inputs), None)
         if not (w and is_float_constant(w)) or w.data.size < _LEAST_ELEMENTS:
             return None
         if keep_float(node):
             context.note(node, "stays in float32: it was asked to")
+            return None
+        if families.is_lookup(node) and families.is_table_of_integers(node):
+            context.note(node, "stays in float32: its table holds whole numbers")
             return None
         if (half := stored(w, node)) is None:
             return None

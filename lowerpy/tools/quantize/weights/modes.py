@@ -15,6 +15,7 @@ from lowerpy.passes.simplify.integers import recompute_sizes
 from lowerpy.passes.simplify.weights import share_weights
 from lowerpy.passes.target import Target
 from lowerpy.tools.data import Sample
+from lowerpy.tools.quantize.prepare import widen_weights
 from lowerpy.tools.quantize.weights import families, filters
 from lowerpy.tools.quantize.weights.dense import QuantizedFamily
 from lowerpy.tools.quantize.weights.families import Family, KeepFloat, is_lookup, weights_of
@@ -43,21 +44,22 @@ def quantize_weights(
     else:
         if not context.target.has(ops.Dequantize(), "qi8", "f32"):
             raise Unsupported(f"{context.target.name} has no kernels for 8-bit weights")
+        widen_weights(model)
         for graph in model.all_graphs():
-            rewrite(graph, [widen_halves, multiply_densely])
+            rewrite(graph, [widen_table, multiply_densely])
         share_weights(model, context)
         _store_in_integers(model, context, _BITS[mode], samples, keep_float)
     context.close_findings()
 
 
 @rule(ops.Dequantize)
-def widen_halves(op: Op, x: Value) -> Value | None:
-    """dequantize(float16 weights)  ->  float32 weights, and so for rows that are looked up."""
-    w, *indices = operands(x, ops.TensorGather) or (x,)
-    if not (w.is_constant and w.dtype is DType.FLOAT16):
+def widen_table(op: Op, x: Value) -> Value | None:
+    """dequantize(float16 table[i])  ->  float32 table[i]."""
+    table, *indices = operands(x, ops.TensorGather) or (x,)
+    if not (x.node and table.is_constant and table.dtype is DType.FLOAT16):
         return None
-    wide = constant(computed(lambda part: part.astype("float32"), w.data), name=w.name)
-    return x.node.op(wide, *indices) if x.node else wide
+    wide = computed(lambda part: part.astype("float32"), table.data)
+    return x.node.op(constant(wide, name=table.name), *indices)
 
 
 @rule(ops.MatMul)
