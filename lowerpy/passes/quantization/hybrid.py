@@ -59,6 +59,33 @@ def _hybrid_layer(op: ops.Conv2D, x: Value, w: Value) -> Value:
     return y + op(x, ones) * (offsets if np.ptp(offsets) else offsets[0])
 
 
+def _ggml_product(x: Value, w: Value) -> Value:
+    """The same product on Q8_0 weights, with the very integers that the source multiplies.
+
+    GGML would round each block of the data anew, to 127 steps of its largest element. So each row
+    is moved below 127, and each block ends in a 127 that meets a weight of 0.
+    """
+    assert w.quant
+    outputs, width, held = len(w.data), w.static_shape[-1], narrow.BLOCK - 1
+    blocks, matrix = -(-width // held), w.data.reshape(outputs, width)
+    spaced = np.pad(matrix, [(0, 0), (0, -width % held)]).reshape(outputs, blocks, held)
+    spaced = np.pad(spaced, [(0, 0), (0, 0), (0, 1)]).reshape(outputs, -1)
+    stored = narrow.Q8_BLOCKS.stored(spaced, np.ones((outputs, blocks)), w.name)
+
+    rows = build.reshape(x, [-1, width])
+    _, step = lowest_and_step(rows, range(2))
+    integers = ops.EltwiseRound()(rows / step)
+    offsets = build.reduce(ops.ReduceFunc.MAX, integers, [1]) - 127
+    data = build.reshape(narrow.widened(integers - offsets, -width % held), [-1, held])
+    data = build.reshape(build.pad(data, [(0, 0), (0, 1)], 127), [-1, spaced.shape[1]])
+    y = ops.FullyConnected()(data, stored) + offsets * matrix.sum(1)
+    if w.quant.zero_point.any():
+        y = y - build.reduce(ops.ReduceFunc.SUM, integers, [1]) * w.quant.zero_point
+    scales = w.quant.scale
+    y = y * step * scales if np.ptp(scales) else y * (step * scales[0])
+    return build.reshape(y, (*x.shape[:-1], outputs), x)
+
+
 def _hybrid_product(x: Value, w: Value, target: Target) -> Value:
     """The product of the last axis of `x` with a filter of one cell.
 
@@ -67,9 +94,7 @@ def _hybrid_product(x: Value, w: Value, target: Target) -> Value:
     length 1, changes nothing but keeps XNNPACK from making a dense layer of it.
     """
     if narrow.takes_ggml_bytes(target, w):
-        # GGML's blocks are much finer than the source's one range, so they keep its rounding.
-        matrix = as_view(build.squeeze(w, [1, 2]))
-        return ops.FullyConnected(keep_dims=True)(_rounded(x), ops.Dequantize()(matrix))
+        return _ggml_product(x, w)
     column = build.reshape(x, (1, -1, 1, w.shape[-1]))
     return build.reshape(
         _hybrid_layer(ops.Conv2D(stride=(1, 2)), column, w), (*x.shape[:-1], w.shape[0]), x

@@ -56,10 +56,10 @@ class Form(NamedTuple):
 
 
 BYTES_BY_ROW, NIBBLES_BY_ROW = Form(DType.INT8), Form(DType.INT4)
-NIBBLE_BLOCKS = Form(DType.INT4, BLOCK)
+NIBBLE_BLOCKS, Q8_BLOCKS = Form(DType.INT4, BLOCK), Form(DType.GGML_Q8_0, BLOCK)
 _BEST_FIRST = {
     4: (Form(DType.GGML_Q4_0, BLOCK), NIBBLE_BLOCKS, NIBBLES_BY_ROW),
-    8: (Form(DType.GGML_Q8_0, BLOCK), BYTES_BY_ROW),
+    8: (Q8_BLOCKS, BYTES_BY_ROW),
 }
 
 
@@ -74,8 +74,7 @@ def dense_form(target: Target, bits: int) -> Form | None:
 
 def takes_ggml_bytes(target: Target, w: Value) -> bool:
     """Whether a dense layer on the 8-bit weights `w` would get them as GGML blocks."""
-    form = dense_form(target, 8) if w.data.size >= LEAST_WEIGHTS else None
-    return bool(form and form.dtype.is_ggml)
+    return w.data.size >= LEAST_WEIGHTS and dense_form(target, 8) == Q8_BLOCKS
 
 
 def _lookup(table: Value, indices: Value) -> Node:

@@ -78,13 +78,14 @@ def test_tied_table_stays_one_narrow_buffer(form, runtime, tmp_path):
             assert_close([got / unit], [want / unit], tolerance)
 
 
-def test_dynamically_quantized_product_takes_ggml_weights_on_onert(tmp_path):
-    x = f32(None, INPUTS)
+def test_dynamically_quantized_product_is_exact_on_ggml_weights(tmp_path):
+    x = f32(None, 300)
     q, scale, zero = DynamicQuantize().results(x)
-    w = constant(RANDOM.integers(0, 256, (INPUTS, OUTPUTS)), DType.UINT8)
+    w = constant(RANDOM.integers(0, 256, (300, OUTPUTS)), DType.UINT8)
     sums = MatMulInteger()(q, w, zero, constant(120, DType.UINT8))
     model = model_of([x], [build.cast(sums, DType.FLOAT32) * (scale * 0.01)])
     assert lowerpy.convert(model, tmp_path / "model.circle").size < 1.25 * w.data.size
     data = random_inputs(model)
+    data[0][0, 0], data[0][1, 0] = -3, 4
     found = lowerpy.run(tmp_path / "model.circle", data, runtime="onert")
-    assert_close(found.values(), interpret(model, data), 0.01)
+    assert_close(found.values(), interpret(model, data), 1e-5)
