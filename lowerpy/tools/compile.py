@@ -21,6 +21,7 @@ from lowerpy.passes.plan import Plan
 from lowerpy.passes.targets import native
 from lowerpy.tools import state_file
 from lowerpy.tools.convert import Shapes, as_model, young_collections_only
+from lowerpy.tools.resizing import load_for_resizing
 
 if TYPE_CHECKING:
     from lowerpy.tools.data import Channels, Data
@@ -105,9 +106,13 @@ def compile(
         channels_last=channels_last,
         io_type=io_type,
         state=state,
+        has_data=data is not None,
     )
     with young_collections_only():
-        model = as_model(source, input_shapes)
+        if input_shapes and not isinstance(source, Model):
+            model = load_for_resizing(source, input_shapes)
+        else:
+            model = as_model(source, input_shapes)
         _keep_one_entry(model, signature)
         edit.require_imported(model)
         plan = Plan(model, context)

@@ -31,11 +31,10 @@ class Weights(NamedTuple):
         return Weights(rows, int(shifted(w, DType.INT8).zero_point.flat[0]), offsets)
 
 
-def factors(x: Value, w: Value, result_scale: float, in_float32: bool) -> Array:
-    """From sums to the result's steps. Some kernels multiply the two scales in float32."""
+def factors(x: Value, w: Value, result_scale: float) -> Array:
+    """From sums to the result's steps."""
     assert w.quant
-    steps = w.quant.scale if in_float32 and w.quant.per_tensor else w.quant.scale.astype(float)
-    return np.asarray(steps * scale(x), np.float64) / result_scale
+    return w.quant.scale.astype(np.float64) * scale(x) / result_scale
 
 
 def _bias(program: Program, x: View, bias: Array) -> View:
@@ -100,8 +99,7 @@ def _first_cells(op: ops.Windowed, x: View, taps: tuple[int, ...], y: View) -> A
 
 def _layer_scaling(program: Program, node: Node[Any], part: slice = slice(None)) -> str:
     (x, w, bias, *_), y = node.inputs, node.output
-    is_dense = isinstance(node.op, ops.FullyConnected)
-    each = factors(x, w, scale(y), is_dense or w.dtype is DType.UINT8)
+    each = factors(x, w, scale(y))
     wide = x.dtype is DType.INT16 and not (bias and bias.dtype is DType.INT32)
     return scaling(program, each[part] if each.size > 1 else each, y, node.op.activation, wide)
 
@@ -198,7 +196,7 @@ def matmul(program: Program, node: Node[ops.MatMul], a: View, b: View) -> View |
     y = program.like(node.output)
     a = a.viewing(a.cells.mT) if node.op.transpose_a else a
     b = b.viewing(b.cells.mT) if node.op.transpose_b else b
-    each = factors(left, right, scale(node.output), in_float32=True)
+    each = factors(left, right, scale(node.output))
     scaled = scaling(program, each, node.output, wide=a.dtype is DType.INT16)
     depth, width = b.shape[-2:]
     if right.is_constant and right.rank == 2 and not zero(right):

@@ -54,7 +54,7 @@ def total(program: Program, node: Node[ops.TensorReduce], x: View) -> View | Non
 
 def _gate_sums(generator: Generator, x: View, source: Value, w: Value, bias: Value | None) -> View:
     y = generator.new(DType.INT16, (x.shape[0], w.static_shape[0]))
-    each = layers.factors(source, w, scale(_GATE), in_float32=True)
+    each = layers.factors(source, w, scale(_GATE))
     scaled = scaling(generator, each, _GATE, wide=x.dtype is DType.INT16)
     layers.product(generator, x, zero(source), layers.Weights.of(w, bias), y, scaled)
     return y
