@@ -51,13 +51,19 @@ def first_release(builtin: str, version: int) -> Release | None:
     return None
 
 
-def newer_runtime_note(codes: Iterable[tuple[str, int]]) -> list[str]:
+def newer_runtime_note(codes: Iterable[tuple[str, int]], has_blocks: bool = False) -> list[str]:
     """The note for a file with these operators and versions, if 2.14 cannot load it."""
-    needs = {code: release for code in codes if (release := first_release(*code))}
+    needs = {
+        f"version {version} of {builtin}": release
+        for builtin, version in codes
+        if (release := first_release(builtin, version))
+    }
+    if has_blocks:  # No version tells of them. 1.2 and 1.4 load them, and give wrong values.
+        needs["weights with scales in blocks"] = _RELEASES[-2]
     if not needs:
         return []
     newest = max(needs.values(), key=_RELEASES.index)
-    causes = (f"version {v} of {builtin}" for (builtin, v), at in needs.items() if at is newest)
+    causes = (cause for cause, release in needs.items() if release is newest)
     return [f"needs LiteRT {newest.name} or newer, for {' and '.join(causes)}"]
 
 

@@ -19,7 +19,6 @@ from lowerpy.ir.build import (
     select,
 )
 from lowerpy.ir.dims import product
-from lowerpy.ir.op import FIRST
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.passes.legalize.moving import LONG_AXIS
 from lowerpy.passes.rules import rule
@@ -36,35 +35,6 @@ def select_by_arithmetic(op: Op, condition: Value, a: Value, b: Value) -> Value 
     if a.dtype is DType.BOOL:
         return _or(_and(condition, a), _and(_not(condition), b))
     return b + cast(condition, a.dtype) * (a - b) if a.dtype in (DType.INT32, DType.INT64) else None
-
-
-def _is_quotient(x: Value) -> bool:
-    while x.node and (
-        x.node.op.moves == FIRST or isinstance(x.op, ops.EltwiseAbs | ops.EltwiseNeg)
-    ):
-        x = x.node.inputs[0]
-    return isinstance(x.op, ops.EltwiseDiv)
-
-
-def tests_quotient_for_infinity(node: Node) -> bool:
-    """DIV gives the largest float for infinity, on onert and on LiteRT without XNNPACK."""
-    if not isinstance(node.op, ops.Comparison) or node.inputs[0].dtype is not DType.FLOAT32:
-        return False
-    return any(
-        build.scalar(b) in (np.inf, -np.inf) and _is_quotient(a)
-        for a, b in (node.inputs, node.inputs[::-1])
-    )
-
-
-@rule(ops.Comparison)
-def compare_with_largest_float(op: Op, a: Value, b: Value, *, node: Node) -> Value | None:
-    """a / b == inf  ->  min(a / b, largest) == largest, and so for the other comparisons."""
-    most = float(np.finfo(np.float32).max)
-    return (
-        op(*(build.clip(x, -most, most) for x in (a, b)))
-        if tests_quotient_for_infinity(node)
-        else None
-    )
 
 
 @rule(ops.EltwiseMax, ops.EltwiseMin)

@@ -63,4 +63,10 @@ def note_lost_infinities(kinds: tuple[type[Op], ...], where: str, model: Model) 
 
 
 def _may_be_infinite(node: Node) -> bool:
-    return math.inf in map(abs, interval(node.output, depth=4))
+    """Whether it takes a mask with an infinity, or divides by what may be 0 and is no norm."""
+    if isinstance(node.op, ops.EltwiseDiv):
+        divisor = Trail.behind(node.inputs[1], shared=True).source
+        low, high = interval(divisor)
+        return low <= 0 <= high and not isinstance(divisor.op, ops.TensorReduce | ops.EltwiseSqrt)
+    masks = (x for x in node.inputs if x.is_constant or isinstance(x.op, ops.EltwiseSelect))
+    return any(math.inf in map(abs, interval(x, depth=1)) for x in masks)

@@ -1,10 +1,11 @@
 """Rewrites of ops on tensors that are known to be empty, or may turn out so."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
-from lowerpy.ir import Dim, DType, Node, Op, Value, build, constant, ops
+from lowerpy.ir import Dim, DType, Node, Op, Shape, Value, build, constant, ops
 from lowerpy.ir.build import index_at, ints, iota, length, requantize
 from lowerpy.ir.ops import ReduceFunc
 from lowerpy.passes.operands import data_operands
@@ -66,6 +67,35 @@ NO_EMPTY_BROADCAST = Limit(
     "a result that cannot be empty",
     lambda node: not isinstance(node.op, ops.TensorBroadcast) or node.output.type.is_static,
     (broadcast_by_gathering,),
+)
+
+
+@rule(ops.Arithmetic, quantized=True)
+def repeat_rows(op: Op, *inputs: Value, node: Node) -> tuple[Value, ...]:
+    """op(a, b)  ->  op(a, b), with each axis of length 1 repeated to the result's length."""
+    return node.rebuilt(*(stretched(x, node.output.shape, *inputs) for x in inputs))
+
+
+def stretched(x: Value, shape: Shape, *sources: Value) -> Value:
+    """`x`, repeated along each axis of length 1 to that of `shape`."""
+    x = build.with_rank(x, len(shape))
+    for axis, size in enumerate(shape):
+        if x.shape[axis] == 1 and size != 1:
+            x = ops.TensorGather(axis)(x, build.filled([size], 0, DType.INT32, *sources))
+    return x
+
+
+def _has_no_empty_rows(node: Node) -> bool:
+    """The fast broadcasting loop takes a run of 0 elements that both operands have for one of 1."""
+    if not isinstance(node.op, ops.Arithmetic) or any(x.type.shape is None for x in node.inputs):
+        return True
+    pairs = list(itertools.zip_longest(*(x.shape[::-1] for x in node.inputs), fillvalue=1))
+    run = list(itertools.takewhile(lambda pair: pair[0] == pair[1] or 1 not in pair, pairs))
+    return len(run) == len(pairs) or not any(isinstance(size, Dim) for size, _ in run)
+
+
+NO_EMPTY_ROWS = Limit(
+    "no broadcasting of rows that may be empty", _has_no_empty_rows, (repeat_rows,)
 )
 
 

@@ -41,7 +41,9 @@ class Fitter:
         }
         self.given = set(model.all_nodes())
         self.occupancy = Occupancy(x for graph in model.graphs for x in graph.inputs)
-        self.on_any_input = Occupancy(())
+        # Guards against a call without tokens would slow every language model's attention.
+        inputs = (x for graph in model.graphs for x in graph.inputs)
+        self.on_any_input = Occupancy(x for x in inputs if x.dtype.is_integer and not x.quant)
         self.guarded = {timing: copy.copy(plain) for timing, plain in self.targets.items()}
         for guarded in self.guarded.values():
             guarded.limits += target.empty_limits
@@ -115,7 +117,9 @@ class Fitter:
             heading = f"these operators cannot be made to run on {self.target.name}:"
             raise Unsupported("\n  ".join([heading, *refused.lines()]))
 
-    def is_at_risk(self, fault: Fault, node: Node) -> bool:
+    def is_at_risk(self, fault: Fault, among: set[Node] | None, node: Node) -> bool:
+        if among is not None:
+            return node in among and not (fault.if_empty or fault.if_zero)
         if not (fault.if_empty or fault.if_zero):
             return True
         if node in self.misfits:
@@ -124,12 +128,12 @@ class Fitter:
             return not all(map(self.on_any_input.is_positive, fault.if_zero(node)))
         return self.occupancy.is_at_risk(node)
 
-    def avoid_faults(self) -> Counter[str]:
+    def avoid_faults(self, among: set[Node] | None = None) -> Counter[str]:
         fired: Counter[str] = Counter()
         self.context.target = self.target
         graphs = list(self.model.all_graphs())
         for fault in self.target.faults:
-            is_at_risk = partial(self.is_at_risk, fault)
+            is_at_risk = partial(self.is_at_risk, fault, among)
             for rule in fault.rules:
                 # Looking for subgraphs reads every node, and most models never get one.
                 is_flat = len(graphs) == len(self.model.graphs)
@@ -147,10 +151,14 @@ class Fitter:
         # A rule that changes a subgraph copies its nodes, and may copy one that did not have to
         # fit.
         forms = cache(lambda: set(map(_form, settled)))
-        self.guarded = self.targets
 
         def is_settled(node: Node) -> bool:
-            return node in settled or self.target.supports(node) or _form(node) in forms()
+            if node in settled:
+                return True
+            if isinstance(node.op, ops.Eltwise) and self.occupancy.is_at_risk(node):
+                return self.guarded[Timing.LATE].supports(node) or _form(node) in forms()
+            self.occupancy.add(node)
+            return self.target.supports(node) or _form(node) in forms()
 
         def rules_for(node: Node) -> Iterator[Rule]:
             if node not in self.given or not is_settled(node):
@@ -217,6 +225,10 @@ def fit(model: Model, context: Context) -> Counter[str]:
         settled = set(model.all_nodes())
         if avoided := fitter.avoid_faults():
             fired += avoided + fitter.check_again(settled)
+            # Fitting a remedy may bring a node that has a fault in turn.
+            settled = set(model.all_nodes())
+            if (fitted := settled - fitter.given) and (avoided := fitter.avoid_faults(fitted)):
+                fired += avoided + fitter.check_again(settled)
             fitter.judge(announced)
     context.close_findings()
     for fault in target.faults:

@@ -5,7 +5,6 @@ from typing import Any
 from lowerpy.ir import Activation, DType, Node, ops
 from lowerpy.ir.quantization import fixed_result
 from lowerpy.passes.legalize import (
-    arithmetic,
     definitions,
     moving,
     multipliers,
@@ -104,17 +103,11 @@ NO_FUSED_TANH = Limit(
     lambda node: getattr(node.op, "activation", None) is not Activation.TANH or node.op.has_effects,
     (definitions.unfuse_activation,),
 )
-NO_LOST_INFINITY = Limit(
-    "no test of a quotient for infinity",
-    lambda node: not arithmetic.tests_quotient_for_infinity(node),
-    (arithmetic.compare_with_largest_float,),
-)
 COMMON = (
     NOT_EMPTY,
     PLAIN_SCALES,
     INT32_INDICES,
     NO_FUSED_TANH,
-    NO_LOST_INFINITY,
     multipliers.NOT_TOO_LARGE,
 )
 

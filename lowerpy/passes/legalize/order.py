@@ -76,7 +76,6 @@ RETYPING = (
 # For a node that nothing milder has helped.
 REPLACING = (
     arithmetic.select_by_arithmetic,
-    arithmetic.compare_with_largest_float,
     arithmetic.pick_by_comparing,
     arithmetic.handle_sign,
     arithmetic.fill_with_zeros,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lowerpy.errors import InvalidModel
 from lowerpy.ir import DType, Node, Op, Quantization, Value, build, constant, ops
 from lowerpy.ir.build import along, reinterpret, requantize
 from lowerpy.ir.quantization import FIXED_RESULTS, fixed_result, shifted
@@ -83,6 +84,8 @@ def scale_by_arithmetic(op: Op, x: Value, *, node: Node) -> Value | None:
         or max(x.dtype.bits, y.dtype.bits) < 8
     ):
         return None
+    if not (x.quant or x.dtype.is_float):
+        raise InvalidModel(f"it quantizes {x.dtype.name.lower()} values that have no valid scale")
     scale, zero = quant.spread(x.static_shape if quant.block else (1,) * x.rank)
     if x.quant:
         return (build.cast(reinterpret(x, None), DType.FLOAT32) - zero) * scale
@@ -187,6 +190,13 @@ def look_up_stored_rows(op: Op, indices: Value, table: Value, *, node: Node) -> 
     return requantize((build.cast(rows, DType.FLOAT32) - zero) * scale, node.output)
 
 
+def _unscaled_zeros(x: Value) -> Value:
+    """Quantizers give a constant of zeros, such as a new layer norm's offset, the scale 0."""
+    if not x.is_constant or x.data.any():
+        raise InvalidModel("one operand is quantized, and the other has no valid scale")
+    return constant(x.data, DType.FLOAT32)
+
+
 @rule(Op, quantized=True)
 def compute_in_float(op: Op, *inputs: Any, node: Node, note: Note) -> list[Value] | None:
     """op(q)  ->  quantize(op(dequantize(q)))."""
@@ -197,6 +207,10 @@ def compute_in_float(op: Op, *inputs: Any, node: Node, note: Note) -> list[Value
         or isinstance(op, (*CONVERSIONS, ops.TensorReinterpret))
     ):
         return None
-    results = op.results(*(ops.Dequantize()(x) if x and x.quant else x for x in inputs))
+    reals = [ops.Dequantize()(x) if x and x.quant else x for x in inputs]
+    for at in data_positions(node) if isinstance(op, ops.Binary) else ():
+        if not reals[at].dtype.is_float:
+            reals[at] = _unscaled_zeros(reals[at])
+    results = op.results(*reals)
     note(node, "computed in float, for want of an integer kernel")
     return list(map(requantize, results, node.outputs))

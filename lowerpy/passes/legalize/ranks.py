@@ -6,7 +6,7 @@ from typing import Any
 
 from lowerpy.ir import Node, Op, Shape, Value, build, ops
 from lowerpy.ir.build import index_at, ints
-from lowerpy.ir.dims import broadcast_shapes, product
+from lowerpy.ir.dims import broadcast_shapes, may_equal, product
 from lowerpy.ir.op import AlongAxis
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Target
@@ -97,7 +97,7 @@ def flatten_rows(
     op: ops.FullyConnected, x: Value, w: Value, bias: Value | None, *, node: Node
 ) -> Value | None:
     """FullyConnected at any rank  ->  on a matrix, and a reshape."""
-    if x.rank == 2:
+    if x.rank == 2 and may_equal(x.shape[1], w.shape[1]):
         return None
     (y,) = node.rebuilt(build.reshape(x, [-1, w.shape[1]]), w, bias, op=op.replace(keep_dims=False))
     return build.reshape(y, x.shape[:-1] + y.shape[-1:], x) if op.keep_dims else y

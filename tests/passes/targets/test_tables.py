@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from support import forms
+from support import forms, older
 from support.graphs import assert_close, interpret
 
 import lowerpy
@@ -64,12 +64,20 @@ def check(target, names, kind, mode):
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / ("model.circle" if target == "onert" else "model.tflite")
-        lowerpy.convert(model, path, target=target, optimize=False, strict=True, after_pass=record)
+        done = lowerpy.convert(
+            model, path, target=target, optimize=False, strict=True, after_pass=record
+        )
         answers = [
             answer
             for name in RUNTIMES[target]
             for answer in runtimes.call(name, path, [(None, arrays)] * 2)
         ]
+        if target == "litert":
+            answers += [
+                (list(enumerate(outputs)), {})
+                for name in older.promised(done)
+                for outputs in older.call(name, path, [arrays])
+            ]
     tolerance = {"f16": 4e-3, "f32*qi8": 3e-2}.get(kind, 1e-4)
     for outputs, _ in answers:
         for (_, got), want, y, owner in zip(

@@ -1,14 +1,13 @@
 """Ways around LiteRT's faults on tensors that turn out empty."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from lowerpy.ir import Dim, Model, Node, Op, Size, Value, build, dims, ops
+from lowerpy.ir import Dim, Node, Op, Size, Value, build, dims, ops
 from lowerpy.passes.decoder.notes import note_empty_outputs
 from lowerpy.passes.legalize.empty import compute_on_a_stand_in
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Fault
-
-_ON_IMAGES = (ops.Conv2D, ops.DepthwiseConv2D, ops.Pool2D, ops.DepthToSpace, ops.SpaceToDepth)
+from lowerpy.passes.targets.litert.batches import ON_IMAGES
 
 
 def _matrix_sizes(node: Node) -> Sequence[Size]:
@@ -33,6 +32,14 @@ def multiply_larger_matrices(op: ops.MatMul, a: Value, b: Value, *, node: Node) 
     return ops.TensorStridedSlice(0, whole)(y, *bounds) if any(cuts) else y
 
 
+@rule(ops.TensorSoftmax)
+def spell_out_softmax(op: ops.TensorSoftmax, x: Value) -> Value:
+    """softmax(x)  ->  e / sum(e), for e = exp(x - max(x))."""
+    scaled = x if op.beta == 1 else x * op.beta
+    powers = ops.EltwiseExp()(scaled - build.reduce(ops.ReduceFunc.MAX, scaled, [op.axis]))
+    return powers / build.reduce(ops.ReduceFunc.SUM, powers, [op.axis])
+
+
 def _sizes_after_the_axes(node: Node[ops.TensorReverse]) -> Sequence[Size]:
     return (node.output.type.shape or ())[min(node.op.axes, default=0) + 1 :]
 
@@ -51,23 +58,21 @@ def average_nothing_to_zero(op: ops.TensorReduce, x: Value, *, node: Node) -> Va
     return op.replace(func=ops.ReduceFunc.SUM)(x) / build.cast(build.maximum(count, 1), x.dtype)
 
 
-@rule(*_ON_IMAGES, ops.TensorReduce, quantized=True)
+@rule(*ON_IMAGES, ops.TensorReduce, quantized=True)
 def fill_empty_axes(op: Op, x: Value, *rest: Value, node: Node) -> Value | None:
-    """`compute_on_a_stand_in`, where the batch or a reduced axis is dynamic."""
-    axes = op.axes if isinstance(op, ops.TensorReduce) else [0]
+    """`compute_on_a_stand_in`, where an axis that matters is dynamic."""
+    is_spatial = isinstance(op, ops.Windowed)
+    axes = op.axes if isinstance(op, ops.TensorReduce) else range(1 if is_spatial else x.rank)
     if all(isinstance(x.shape[axis], int) for axis in axes):
         return None
     y: Value | None = compute_on_a_stand_in.function(op, x, *rest, node=node)
     return y
 
 
-def _note_empty_batches(model: Model) -> Iterator[str]:
-    """A guard there would make every tensor dynamic, and keep XNNPACK out of older releases."""
-    layers = (node for node in model.main.nodes if isinstance(node.op, _ON_IMAGES))
-    batches = {(node.output.type.shape or (1,))[0] for node in layers if not node.stored}
-    for x in model.main.inputs:
-        if any(isinstance(size, Dim) and size in batches for size in x.type.shape or ()):
-            yield f"XNNPACK's convolutions and pools fail if {x.name!r} has a batch of 0"
+def _cut_batch(node: Node) -> Sequence[Size]:
+    """The batch, if a slice has cut it: `fill-empty-batches` leaves those."""
+    batch = (node.output.type.shape or (1,))[0]
+    return [batch] if isinstance(batch, Dim) and len(batch.terms) > 1 else []
 
 
 FAULTS = (
@@ -85,6 +90,12 @@ FAULTS = (
         if_zero=_matrix_sizes,
     ),
     Fault(
+        "XNNPACK's `SOFTMAX` fails on an empty axis",
+        "its definition, wherever the axis is not provably positive",
+        (spell_out_softmax,),
+        if_zero=lambda node: (node.output.type.shape or ())[-1:],
+    ),
+    Fault(
         "`REVERSE_V2` crashes where a later axis is empty",
         "one more element that is cut off again",
         (compute_on_a_stand_in.on(ops.TensorReverse),),
@@ -93,9 +104,14 @@ FAULTS = (
     Fault(
         "XNNPACK fails on a batch of 0 images, and in 1.3 miscomputes a reduction of nothing",
         "one more element that is cut off again, after a slice or search that may give nothing; "
-        "a note where an input's batch is dynamic",
+        "for an input's batch, the pass `fill-empty-batches`",
         (fill_empty_axes,),
         if_empty=True,
-        amend=_note_empty_batches,
+    ),
+    Fault(
+        "The same holds for a slice of an input's empty batch",
+        "one more image that is cut off again",
+        (fill_empty_axes.on(*ON_IMAGES),),
+        if_zero=_cut_batch,
     ),
 )

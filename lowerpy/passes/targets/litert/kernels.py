@@ -1,6 +1,6 @@
 """What LiteRT's builtin kernels run, with XNNPACK and without, from tflite-runtime 2.14 on."""
 
-from lowerpy.ir import DType, Node, ops
+from lowerpy.ir import DType, Node, dims, ops
 from lowerpy.passes.legalize import limits, moving, quantized, ranks
 from lowerpy.passes.legalize.limits import BIAS, NAMED_PADDING, ONE_SCALE, UNDILATED, WEIGHTS
 from lowerpy.passes.target import Limit, runs
@@ -22,6 +22,10 @@ _FIXED_BY_AXIS = Limit(
     "one scale, or a tensor that cannot be empty",
     lambda node: node.output.type.is_static or limits.PER_TENSOR.holds(node),
 )
+_FIXED_ROWS = Limit(
+    "rows that cannot be empty",
+    lambda node: node.stored or isinstance((node.output.type.shape or (1,))[-1], int),
+)
 _NOT_WIDENING = Limit(
     "no int8 to start from",
     lambda node: node.inputs[0].dtype is not DType.INT8,
@@ -30,6 +34,14 @@ _NOT_WIDENING = Limit(
 _TO_FLOAT = Limit(
     "a float result", lambda node: not node.output.quant and node.inputs[1].quant.axis == 0
 )
+
+
+def _has_whole_rows(node: Node) -> bool:
+    x, w = (operand.type.shape for operand in node.inputs[:2])
+    return not (x and w) or dims.may_equal(x[-1], w[-1])
+
+
+_WHOLE_ROWS = Limit("rows as wide as the weights", _has_whole_rows, (ranks.flatten_rows,))
 
 
 def _has_nibble_weights(node: Node) -> bool:
@@ -65,7 +77,9 @@ NO_EMPTY_UNSTACK = Limit(
 _UP_TO_4, _UP_TO_5 = limits.broadcasts_up_to(4), limits.broadcasts_up_to(5)
 _PLAINLY_PAST_4 = _UP_TO_4._replace(
     text=f"{_UP_TO_4.text} along axes that lie apart",
-    holds=lambda node: _UP_TO_4.holds(node) or ranks.merged_rank(node) <= 2,
+    holds=lambda node: (
+        _UP_TO_4.holds(node) or (node.output.dtype.is_float and ranks.merged_rank(node) <= 2)
+    ),
 )
 
 KERNELS = [
@@ -110,7 +124,7 @@ KERNELS = [
     runs("TensorCumSum", "f32 i32 i64"),
     runs("TensorSoftmax", "f32 qi8 qu8", limits.LAST_AXIS, limits.FIXED_SCALE, rank=6),
     runs("TensorSoftmax", "qi16", limits.LAST_AXIS, limits.FIXED_SCALE, rank=4),
-    runs("TensorLogSoftmax", "f32 qi8", limits.LAST_AXIS, limits.FIXED_SCALE),
+    runs("TensorLogSoftmax", "f32 qi8", limits.LAST_AXIS, limits.FIXED_SCALE, _FIXED_ROWS),
     runs("L2Normalize", "f32 qi8 qu8", limits.FIXED_SCALE, rank=4),
     runs("LocalResponseNorm", "f32", limits.IMAGE),
     runs("Conv2D", WEIGHTED, WEIGHTS, NAMED_PADDING, BIAS),
@@ -120,7 +134,8 @@ KERNELS = [
     runs("TransposedConv2D", WEIGHTED, WEIGHTS, UNDILATED, NAMED_PADDING),
     runs("Conv3D", "f32", NAMED_PADDING),
     runs("TransposedConv3D", "f32", UNDILATED, NAMED_PADDING),
-    runs("FullyConnected", f"{WEIGHTED} f32*qi8", WEIGHTS, rank=6),
+    runs("FullyConnected", WEIGHTED, WEIGHTS, rank=6),
+    runs("FullyConnected", "f32*qi8", WEIGHTS, _WHOLE_ROWS, rank=6),
     runs("FullyConnected", "f32*qi4", _NIBBLES, rank=6),
     runs("MatMul", "f32 qi8 qi16", rank=5),
     runs("MaxPool2D AvgPool2D", f"f32 {QUANTIZED}", UNDILATED, NAMED_PADDING, ONE_SCALE),

@@ -1,12 +1,14 @@
 """What tflite-runtime 2.14 and LiteRT up to 2.1 get wrong, and today's release does not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lowerpy.ir import Dim, DType, Model, Node, Quantization, Value, build, constant, ops
-from lowerpy.passes.fuse.matching import stored
+from lowerpy.ir import Dim, DType, Node, Quantization, Value, build, constant, ops
+from lowerpy.ir.dims import ENDLESS
+from lowerpy.ir.folding import folded
+from lowerpy.passes.fuse.matching import operands
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Fault
 
@@ -30,8 +32,8 @@ def store_bias_like_weights(
     op: ops.Linear, x: Value, w: Value, bias: Value | None, *rest: Any, node: Node
 ) -> Value | None:
     """conv(x, float16 w, float32 b)  ->  conv(x, w, float16(b)) + what that rounding loses."""
-    source = stored(w)
-    if not (source and source.dtype is DType.FLOAT16 and bias and bias.is_constant):
+    is_half = any(x.dtype is DType.FLOAT16 for x in operands(w, ops.Dequantize, shared=True))
+    if not (is_half and bias and bias.is_constant):
         return None
     most = np.finfo(np.float16).max
     half = constant(np.clip(bias.data, -most, most), DType.FLOAT16, name=bias.name)
@@ -50,17 +52,12 @@ def end_slice_within_axis(
     if node.stored or op.ellipsis_mask or op.new_axis_mask or set(strides.ints()) != {1}:
         return None
     closed = [not (op.end_mask | op.shrink_axis_mask) >> axis & 1 for axis in range(x.rank)]
-    ends = zip(closed, x.shape, end.ints())
-    if not any(is_closed and isinstance(size, Dim) and stop > 1 for is_closed, size, stop in ends):
+    ends = [pair for pair, is_closed in zip(zip(x.shape, end.ints()), closed) if is_closed]
+    if x.type.is_static or all(stop <= (1 if isinstance(n, Dim) else n) for n, stop in ends):
         return None
-    lengths = build.sizes(x.shape[: len(end.ints())], x)
-    return node.rebuilt(x, begin, build.minimum(end, lengths), strides)
-
-
-def _note_blocks(model: Model) -> Iterator[str]:
-    """No operator version tells of them."""
-    if any(x.quant and x.quant.block for node in model.all_nodes() for x in node.operands[1:2]):
-        yield "needs LiteRT 1.3 or newer, for weights with scales in blocks"
+    lengths = [size if is_closed else ENDLESS for size, is_closed in zip(x.shape, closed)]
+    bound = build.minimum(end, build.sizes(lengths[: len(end.ints())], x))
+    return node.rebuilt(x, begin, folded(bound), strides)
 
 
 FAULTS = (
@@ -83,5 +80,4 @@ FAULTS = (
         "a computed end",
         (end_slice_within_axis,),
     ),
-    Fault("Up to 1.2, it has no weights with scales in blocks", "a note", amend=_note_blocks),
 )

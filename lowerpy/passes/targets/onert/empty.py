@@ -5,9 +5,8 @@ nothing.
 from collections.abc import Sequence
 
 from lowerpy.ir import Dim, DType, Node, Op, Shape, Value, build, ops
-from lowerpy.ir.build import filled, ints
-from lowerpy.passes.legalize import limits
-from lowerpy.passes.legalize.empty import NO_EMPTY_BROADCAST, compute_on_a_stand_in, is_occupied
+from lowerpy.ir.build import ints
+from lowerpy.passes.legalize import empty, limits
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Limit
 
@@ -37,22 +36,19 @@ def _broadcasts_safely(node: Node) -> bool:
 def stretch_to_dynamic_sizes(op: Op, *inputs: Value, node: Node) -> tuple[Value, ...]:
     """op(a, b)  ->  op(a, b repeated along a's dynamic axes)."""
 
-    def stretched(x: Value) -> Value:
+    def along_dynamic_axes(x: Value) -> Value:
         if not (sizes := _dynamic_partners(x, node)):
             return x
+        shape = tuple(sizes.get(axis, 1) for axis in range(node.output.rank))
         if x.size == 1 and x.dtype in _FILLED_TYPES and not x.quant:
-            shape = [sizes.get(axis, 1) for axis in range(node.output.rank)]
             return ops.TensorFill()(build.sizes(shape, *inputs), build.reshape(x, []))
-        x = build.with_rank(x, node.output.rank)
-        for axis, size in sizes.items():
-            x = ops.TensorGather(axis)(x, filled([size], 0, DType.INT32, *inputs))
-        return x
+        return empty.stretched(x, shape, *inputs)
 
-    return node.rebuilt(*map(stretched, inputs))
+    return node.rebuilt(*map(along_dynamic_axes, inputs))
 
 
 def _can_be_guarded(node: Node) -> bool:
-    is_at_risk = isinstance(node.op, ops.EltwiseSquaredDifference)
+    is_at_risk = isinstance(node.op, ops.EltwiseSquaredDifference | ops.TensorOneHot)
     is_at_risk |= isinstance(node.op, _ACROSS_AXES) and (
         node.is_quantized or len(node.output.type.shape or ()) > 5
     )
@@ -68,7 +64,8 @@ LIMITS = (
     _UP_TO_4._replace(
         holds=lambda node: not isinstance(node.op, ops.Eltwise) or _UP_TO_4.holds(node)
     ),
-    NO_EMPTY_BROADCAST,
+    empty.NO_EMPTY_ROWS,
+    empty.NO_EMPTY_BROADCAST,
     Limit("a tensor that cannot be empty", _can_be_guarded),
 )
 
@@ -96,12 +93,12 @@ def slice_backwards_if_empty(
     """A slice  ->  one that goes backwards from 0 on an empty axis, or onert takes one element."""
     if x.type.is_static or x.type.shape is None:
         return None
-    occupied = is_occupied(x)
+    occupied = empty.is_occupied(x)
     return node.rebuilt(x, begin * occupied, end, strides * occupied + (occupied - 1))
 
 
 RULES = (
     slice_backwards_if_empty,
-    compute_on_a_stand_in.on(*_ACROSS_AXES, ops.TensorTranspose),
+    empty.compute_on_a_stand_in.on(*_ACROSS_AXES, ops.TensorTranspose),
     bar_shortcut,
 )

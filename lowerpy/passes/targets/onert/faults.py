@@ -235,7 +235,7 @@ FAULTS = (
     ),
     Fault(
         "`DIV` gives the largest float for infinity, so a test for infinity fails",
-        "a test for that float, or a select that puts infinity back; a note for an output",
+        "a select that puts it back for a test; a note for an output",
         (keep_infinities_for_test,),
         amend=functools.partial(decisions.note_lost_infinities, (ops.EltwiseDiv,), "on onert"),
     ),
