@@ -9,6 +9,7 @@ import click
 
 from lowerpy.cli import options
 from lowerpy.cli.data import data_options
+from lowerpy.cli.quantize import quantize_options
 from lowerpy.cli.table import echo_table
 from lowerpy.errors import InvalidInput, printable
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 @options.batch
 @options.io_type
 @options.state
+@quantize_options
 @click.option(
     "--script", type=options.PATH, help="A Python file of rules and hooks to apply to each model."
 )

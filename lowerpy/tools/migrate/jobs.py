@@ -36,6 +36,8 @@ class Settings(NamedTuple):
     # The arguments that give `verify` its data, and a checksum of the files' names and times.
     samples: dict[str, Any] | None = None
     samples_checksum: int = 0
+    # The arguments of `convert` that ask it to quantize.
+    quantizing: dict[str, Any] | None = None
 
 
 class Outcome(NamedTuple):

@@ -43,6 +43,9 @@ def migrate(
     io_type: str | Sequence[str] | Mapping[str, str] | None = None,
     state: str | None = None,
     batch: int | str | None = None,
+    quantize: str | None = None,
+    min_sqnr: float | None = None,
+    keep_float: str | Sequence[str] = (),
     script: PathLike | None = None,
     verify: bool = False,
     data: PathLike | None = None,
@@ -60,10 +63,11 @@ def migrate(
     """Convert every model under the folder `source` to the same place under `destination`.
 
     to: "circle" or "tflite".
-    target, optimize, strict, io_type, state, batch: as for `convert`.
+    target, optimize, strict, io_type, state, batch, quantize, min_sqnr, keep_float: as for
+        `convert`.
     script: a Python file of rules and hooks to apply to each model; see docs/migrate.md.
     verify: keep only the results that compute what their source does.
-    data, mean, std, bgr: a folder or file of samples to verify on, as for `verify`.
+    data, mean, std, bgr: a folder or file of samples to quantize with and to verify on.
     keep_suffix: write a.onnx as a.onnx.circle, so that it cannot clash with a.tflite.
     force: convert even what is up to date. timeout: the seconds that one model may take.
     jobs: how many models to convert at once; by default, one for each processor.
@@ -84,6 +88,14 @@ def migrate(
     # The record of what is up to date is JSON, which has no tuples.
     io_type = list(io_type) if isinstance(io_type, tuple) else io_type
     settings = settings._replace(io_type=io_type or None, state=state, batch=batch)
+    if quantize or min_sqnr is not None or keep_float:
+        from lowerpy.tools.quantize import Request
+
+        # A script may give each model its own data.
+        Request(quantize, () if script else data, min_sqnr).check()
+        patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float)
+        quantizing = {"quantize": quantize, "min_sqnr": min_sqnr, "keep_float": patterns}
+        settings = settings._replace(quantizing=quantizing)
     if data is not None or mean is not None or std is not None or bgr:
         settings = with_samples(settings, data, mean=mean, std=std, bgr=bgr)
     planned = [

@@ -61,7 +61,10 @@ def convert_one(
 ) -> Any:
     samples, _ = settings.pop("samples", None) or {}, settings.pop("samples_checksum", 0)
     hooks = _script_at(script) if script else None
+    settings |= settings.pop("quantizing", None) or {}
     settings |= hooks.options(name) if hooks else {}
+    if settings.get("quantize") and "data" not in settings:
+        settings = samples | settings
     with young_collections_only():
         shapes = None if settings.get("inputs") else settings.get("input_shapes")
         model = load(source, shapes, lenient=bool(hooks))
@@ -69,6 +72,7 @@ def convert_one(
         if hooks:
             hooks.edit(model)
     done = convert(model, destination, **settings)
+    done.notes.extend(done.quantization.lines() if done.quantization else ())
     if verify:
         # The source is the better witness, since it also checks the script, but only for the same
         # interface.

@@ -155,7 +155,7 @@ def _bounds(channels: Channels, evidence: Evidence, form: Form) -> tuple[Array, 
         if form.throughout or x not in seen or not is_uneven(seen[x].span)
     )
     fixed = channels.fixed | channels.mask(x for x in even if x not in evidence.apart)
-    highest = np.full(len(fixed), float(_LARGEST_FACTOR))
+    highest = np.where(channels.mask(evidence.apart), 1e6, _LARGEST_FACTOR)
     for x, ids in channels.ids.items():
         if isinstance(x.op, ops.ReLU6) or getattr(x.op, "activation", None) is Activation.RELU6:
             # The top stays at 6, so only channels that stay clear of it can be scaled.

@@ -124,3 +124,20 @@ def test_from_pictures_on_the_command_line(out, tmp_path):
     printed = cli("convert", FILES / "cnn.onnx", out, *options).output
     assert "quantized to int8 with 8 samples; on 2 others" in printed
     assert "probabilities: SQNR" in printed and "in float: 1 Softmax" in printed
+
+
+def test_migrate_quantizes_again_when_the_data_changes(tmp_path):
+    model, (zoo, out, data) = MODELS["relu"](), (tmp_path / name for name in ("zoo", "out", "data"))
+    lowerpy.convert(model, zoo / "a.tflite")
+    data.mkdir()
+    statuses = []
+    for count in (6, 0, 8):
+        for number, (x,) in enumerate(samples(model, count)):
+            np.save(data / f"{number}.npy", x)
+        (outcome,) = lowerpy.migrate(zoo, out, quantize="int8", data=data).outcomes
+        statuses.append(outcome.status)
+    assert statuses == ["converted", "up to date", "converted"]
+    assert "quantized to int8 with 7 samples; on 1 others:" in outcome.notes
+    assert any(x.quant for x in lowerpy.load(out / "a.circle").main.values())
+    with pytest.raises(lowerpy.InvalidInput, match="needs real samples"):
+        lowerpy.migrate(zoo, out, quantize="int8")
