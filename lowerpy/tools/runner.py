@@ -126,7 +126,10 @@ class Runner(NamedTuple):
     def request(self, call: Call) -> runtimes.Call:
         """The call as a driver takes it."""
         if self._is_onnx:
-            return None, {x.name: array for x, array in zip(self.model.main.inputs, call.inputs)}
+            return None, {
+                _onnx_name(x, x.name): array
+                for x, array in zip(self.model.main.inputs, call.inputs)
+            }
         if entry := self._signature(call.graph):
             return entry.key, {alias: call.inputs[at] for alias, at in entry.inputs.items()}
         return None, call.inputs
@@ -174,15 +177,19 @@ class Runner(NamedTuple):
     def _call_onnx(self, path: Path, calls: Sequence[Call], inner: Sequence[Value]) -> list[Result]:
         graph = self.model.main
         requests = [self.request(call) for call in calls]
-        wanted = [*graph.output_names, *(x.name for x in inner)] if inner or self.is_edited else []
-        answers = (
-            dict(ends) | others
-            for ends, others in runtimes.call(self.runtime, path, requests, wanted)
-        )
-        return [
-            Result([named[name] for name in graph.output_names], _picked(inner, named))
-            for named in answers
-        ]
+        names = [_onnx_name(y, name) for y, name in zip(graph.outputs, graph.output_names)]
+        others = {x: _onnx_name(x, x.name) for x in inner}
+        wanted = [*names, *others.values()] if inner or self.is_edited else []
+        results = []
+        for ends, fetched in runtimes.call(self.runtime, path, requests, wanted):
+            named = dict(ends) | fetched
+            if missing := [name for name in names if name not in named]:
+                raise Unsupported(
+                    f"the file has no tensor {missing[0]!r} for {self.runtime} to give"
+                )
+            kept = {x: named[name] for x, name in others.items() if name in named}
+            results.append(Result([named[name] for name in names], kept))
+        return results
 
     def _call_file(self, path: Path, calls: Sequence[Call], inner: Sequence[Value]) -> list[Result]:
         facts = runtimes.RUNTIMES[self.runtime]
@@ -205,6 +212,11 @@ class Runner(NamedTuple):
             ]
             results.append(Result(outputs, _picked(inner, fetched)))
         return results
+
+
+def _onnx_name(value: Value, name: str) -> str:
+    """The importer's view of a file's integers with their scale has a name of its own."""
+    return name.removesuffix("_scaled") if value.quant else name
 
 
 def _picked(values: Sequence[Value], named: Mapping[str, Array]) -> dict[Value, Array]:

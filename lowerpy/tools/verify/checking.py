@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from lowerpy.errors import InvalidInput, within
+from lowerpy.errors import InvalidInput, LowerpyError, within
 from lowerpy.files import PathLike
-from lowerpy.ir import DType, Model, edit
+from lowerpy.importers import load
+from lowerpy.ir import DType, Graph, Model, edit
 from lowerpy.passes.target import Target
 from lowerpy.tools import carry, runtimes
 from lowerpy.tools.convert import Shapes, young_collections_only
@@ -83,6 +85,7 @@ def verify(
             first = first._replace(runtime="litert-builtin")  # Others follow its rounding.
         first = first._replace(resets=state == "reset")
         ends = carry.without_state(second.model, keeping=first.model)
+        first = _cut_by_file_names(first, ends.main)
         main = entries(first.model, ends, channels_last, report.notes)[0]
         first = _like_converted(first, main, input_shapes or {}, report.notes)
         standard = _standard(first, second, tolerance, min_sqnr, insist=runtime is not None)
@@ -165,6 +168,17 @@ def _narrow_weights(model: Model) -> tuple[int, int]:
 def _quantizes_data(model: Model) -> bool:
     nodes = (node for node in model.all_nodes() if not all(x.is_known for x in node.operands))
     return any(y.quant for node in nodes for y in node.outputs)
+
+
+def _cut_by_file_names(runner: Runner, part: Graph) -> Runner:
+    """An ONNX file may have been cut at tensors that importing all of it leaves no trace of."""
+    inputs, whole = [x.name for x in part.inputs], runner.model.main
+    known = {*whole.output_names, *(x.name for x in whole.values())}
+    if runner.path and not runner.model.is_flatbuffer and {*inputs, *part.output_names} - known:
+        with suppress(LowerpyError):  # The names may be another tool's own.
+            model = load(runner.path, lenient=True, inputs=inputs, outputs=part.output_names)
+            return runner._replace(model=model, is_edited=True)
+    return runner
 
 
 def _like_converted(runner: Runner, entry: Entry, input_shapes: Shapes, notes: list[str]) -> Runner:

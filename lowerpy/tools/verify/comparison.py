@@ -286,8 +286,8 @@ class Comparison:
                 None if seed is None else rounding.jitter(graph, seed),
             )
             outputs = [self.source.interpret(interpreter, call, watch) for call in calls][-1]
-            ends = (end.source for end in self.entry.outputs)
-            return [real_numbers(y, outputs[graph.outputs.index(y)]) for y in ends]
+            places = (graph.outputs.index(check.end.source) for check in self.outputs)
+            return [real_numbers(y.source, outputs[at]) for y, at in zip(self.outputs, places)]
 
         try:
             plain = last(None)

@@ -89,14 +89,14 @@ def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
     return found
 
 
-def _precision_since(value: Value, known: Container[Value]) -> Precision:
-    """The coarsest computation that leads to a result from the tensors that were last compared."""
+def _nodes_since(value: Value, known: Container[Value]) -> list[Node]:
+    """The nodes that lead to a result from the known values."""
     nodes, seen = [value.node], {value.node}
     for node in nodes:
         earlier = {x.node for x in (node.operands if node else ()) if x not in known} - seen
         nodes += earlier
         seen |= earlier
-    return max(_own_precision(node) for node in nodes if node)
+    return [node for node in nodes if node]
 
 
 def _own_precision(node: Node) -> Precision:
@@ -155,7 +155,7 @@ class LayerCheck:
         self.copies = copies
         self.pairs, self.tolerance = twins(source, converted), tolerance
         self.wanted = {twin.value for twin in self.pairs.values()}
-        self.shared: set[Value] = set()
+        self.replaced: dict[Value, Value] = {}
         self.detections = detected_values(converted)
         self.errors: dict[str, Fidelity] = {}
         self.expected: Mapping[Value, Array] = {}
@@ -186,7 +186,7 @@ class LayerCheck:
                 pair = (np.sort(x, int(np.argmax(np.array(x.shape) > 1))) for x in (expected, got))
                 self._judge(twin, value, *pair)
             return found
-        self.shared |= {twin, value}
+        self.replaced[value] = twin
         if not isinstance(twin.op, ops.Random):
             if expected.dtype.kind in "fc":
                 self.errors.setdefault(value.name, Fidelity()).add(expected, got)
@@ -209,7 +209,10 @@ class LayerCheck:
             return difference(twin.name or value.name, expected, found, tolerance, least)
 
         if apart_at(Precision.FLOAT32).differs:
-            apart = apart_at(max(_precision_since(x, self.shared) for x in (twin, value)))
+            # The coarsest computation counts, since the tensors at which this one started afresh.
+            nodes = _nodes_since(value, self.replaced)
+            starts = {self.replaced[x] for n in nodes for x in n.operands if x in self.replaced}
+            apart = apart_at(max(map(_own_precision, nodes + _nodes_since(twin, starts))))
             if apart.differs:
                 assert value.node
                 self.parting = Parting(apart, f"made by {self._layer(value.node)}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowerpy.ir import Array
+from lowerpy.ir import Array, Value
 from lowerpy.tools.fidelity import MASKED, Fidelity
 from lowerpy.tools.verify.detections import Pair
 from lowerpy.tools.verify.interface import End
@@ -37,10 +37,22 @@ class OutputCheck:
     """Compares an output call by call, and keeps the worst."""
 
     def __init__(self, name: str, end: End, tolerance: float) -> None:
+        stored = stored_behind(end.source)
+        if stored.dtype is end.source.dtype is end.converted.dtype and not end.source.quant:
+            # ONNX gives quantized results as plain integers, which may still be a step apart.
+            self.source = Value(end.source.type.with_dtype(stored.dtype, stored.quant))
+        else:
+            self.source = end.source
         self.name, self.end, self.tolerance = name, end, tolerance
-        self.step = step_of(*(stored_behind(x) if x.dtype.is_float else x for x in end[1:3]))
+        self.step = step_of(
+            *(stored_behind(x) if x.dtype.is_float else x for x in (self.source, end.converted))
+        )
         # A classifier's scores may fill a small part of their range, and a step is a share of that.
-        steps = tolerance * 2**end.converted.dtype.bits if end.converted.quant else 0
+        steps = (
+            tolerance * 2**end.converted.dtype.bits
+            if self.step and end.converted.dtype.is_integer
+            else 0
+        )
         self.least = self.step * max(steps, 1.5) if tolerance else 0
         self.calls: list[Difference] = []
         self.fidelity, self.faint = Fidelity(), Fidelity()
@@ -52,7 +64,7 @@ class OutputCheck:
             end.turned or expected.shape != found.shape
         ):
             found = np.moveaxis(found, -1, 1)
-        a, b = comparable(end.source, expected, end.converted, found)
+        a, b = comparable(self.source, expected, end.converted, found)
         if end.source.dtype is not end.converted.dtype and a.dtype.kind in "iub":
             a = a.astype(np.int64 if b.dtype.kind == "i" else b.dtype)  # It has been retyped.
         return a, b

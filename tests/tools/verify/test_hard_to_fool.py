@@ -278,6 +278,19 @@ def test_onnxruntime_runs_a_part_of_its_model(tmp_path, cut):
     assert (report.ok, report.runtimes) == (True, ("onnxruntime", "litert"))
 
 
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+@pytest.mark.parametrize("name", ["q", "q_scaled"])
+def test_a_cut_at_a_quantized_tensor_is_followed(tmp_path, side, name):
+    text = """g (float[1, 8] x) => (float[1, 8] y) {
+        q = QuantizeLinear(x, scale, zero)
+        real = DequantizeLinear(q, scale, zero)
+        y = Exp(real)
+    }"""
+    source = onnx_file(tmp_path / "a.onnx", text, scale=np.float32(0.01), zero=np.int8(3))
+    report = lowerpy.verify(source, converted(source, **{side: [name]}))
+    assert (report.ok, report.runtimes) == (True, ("onnxruntime", "litert"))
+
+
 def summing(oldest=1):
     x = named("x", f32(1, 1))
     y = ops.SVDF(1)(x, floats([[1]]), floats([[oldest, 1, 1]]), None, state(1, 3))
