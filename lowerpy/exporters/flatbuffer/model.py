@@ -34,7 +34,8 @@ def write(model: Model, file: BinaryIO, format: Format) -> Contents:
     buffers = writer.buffers
     codes = [(builtin, version) for builtin, _, version in writer.codes]
     if format == "tflite":
-        model.notes += releases.newer_runtime_note(codes)
+        has_blocks = any(x.quant and x.quant.block for w in writer.written for x in w.values)
+        model.notes += releases.newer_runtime_note(codes, has_blocks)
     added = [code for code in codes if format == "tflite" and code not in writer.source_codes]
     root = {
         "version": MODEL_VERSIONS[format],

@@ -232,4 +232,5 @@ def test_sixteen_bit_activations_make_an_integer_layer():
         on_runtime("litert", model, arrays, target="generic"), interpret(model, arrays), 1e-3
     )
     Plan(model, Context(targets.get("generic"))).run()
-    assert [x.dtype for x in model.main.nodes[1].inputs] == [DType.INT16, I8, DType.INT64]
+    (layer,) = [node for node in model.main.nodes if isinstance(node.op, ops.Linear)]
+    assert [x.dtype for x in layer.inputs] == [DType.INT16, I8, DType.INT64]
