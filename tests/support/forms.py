@@ -1029,6 +1029,39 @@ def _add_spatial():
         )
 
 
+def _add_segments():
+    def ids(t, *values):
+        return t.feed(np.int32(values), mode="fixed")
+
+    for name in ("Sum", "Prod", "Max", "Min"):
+        op = getattr(ops, f"UnsortedSegment{name}")()
+        form(
+            op.name,
+            "f32 i32",
+            lambda t, op=op: op(t(4, 5, small=True), ids(t, 2, 0, -1, 2), ints(3)),
+        )
+    form(
+        "SegmentSum", "f32 i32", lambda t: ops.SegmentSum()(t(4, 5, small=True), ids(t, 0, 0, 1, 2))
+    )
+    form("Bucketize", "f32 i32 i64", lambda t: ops.Bucketize((-1.0, 0.5))(t(5, 4, small=True)))
+    form("Unique", "f32 i32 i64", lambda t: ops.Unique().results(t(9, small=True)))
+    form("MatrixDiag", "f32 i32 i64", lambda t: ops.MatrixDiag()(t(2, 5)))
+    form("MatrixSetDiag", "f32 i32 i64", lambda t: ops.MatrixSetDiag()(t(5, 4, 2), t(5, 2)))
+    form("FakeQuant", "f32", lambda t: ops.FakeQuant(-1.0, 1.5, 4)(t(5, 4)))
+    form("BroadcastArgs", "i32", lambda t: ops.BroadcastArgs()(ids(t, 3, 1), ids(t, 2, 1, 4)))
+    form(
+        "SparseToDense",
+        "f32 i32",
+        lambda t: ops.SparseToDense()(ids(t, 4, 1), ints([6]), t(2), t.constant()),
+    )
+    numbers = [constant(np.float32(number)) for number in (0.5, 0.1, 0.3)]
+    form(
+        "SoftNonMaxSuppression",
+        "f32",
+        lambda t: ops.SoftNonMaxSuppression().results(t(9, 4), t(9), ints(4), *numbers),
+    )
+
+
 def _add_control_flow():
     def function(arguments, compute):
         inputs = [Value(x.type) for x in arguments]
@@ -1176,6 +1209,7 @@ for _add in (
     _add_fourier,
     _add_moves,
     _add_spatial,
+    _add_segments,
     _add_control_flow,
 ):
     _add()

@@ -17,6 +17,7 @@ LACKING = (
     ops.ComplexPart,
     ops.RFFT2D,
     ops.TensorNonZero,
+    ops.Unique,
     ops.Densify,
     ops.RandomNormal,
     ops.RandomUniform,

@@ -34,7 +34,7 @@ CASES = {
 NOT_ON_ONERT = ("Cast through u16", "Cast through f64")
 NOT_DYNAMIC_ON_ONERT = (r".* rank 7", r"i64 TensorReduce.PROD")
 # Other tests cover these rows: they need state, randomness or files made by others.
-NOT_FORMS = {"RandomUniform", "RandomNormal"}
+NOT_FORMS = {"Multinomial", "RandomUniform", "RandomNormal"}
 
 
 def applicable(target, kind, mode):
@@ -45,6 +45,8 @@ def applicable(target, kind, mode):
     for name in forms.names_for(kind):
         if target == "onert" and any(re.search(pattern, f"{kind} {name}") for pattern in lacking):
             continue
+        if target == "generic" and name.startswith("If of two shapes"):
+            continue  # luci wants one shape.
         main = forms.built([name], kind, mode)[0].main
         is_taken = ANY in interface or all(label(y) in interface for y in main.outputs)
         if is_taken and (mode == "fixed" or not all(x.type.is_static for x in main.values())):

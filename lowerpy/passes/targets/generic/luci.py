@@ -46,6 +46,27 @@ def squeeze_by_reshaping(op: ops.TensorSqueeze, x: Value) -> Value:
     return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in op.axes])
 
 
+@rule(ops.ResizeBilinear)
+def blend_neighbours(op: ops.ResizeBilinear, x: Value, size: Value) -> Value:
+    """Bilinear resize  ->  along each axis, a weighted sum of two gathers."""
+    for axis in (2, 1):
+        old, new = build.length(x, axis), build.index_at(size, axis - 1)
+        corners = build.cast(build.greater(new, 1), DType.INT32) * int(op.align_corners)
+        before, after, steps = (
+            build.cast(n, DType.FLOAT32) for n in (old - corners, new - corners, build.iota(new))
+        )
+        shift = 0.5 * op.half_pixel_centers
+        at = build.maximum((steps + shift) * (before / after) - shift, 0)
+        floor = ops.EltwiseFloor()(at)
+        first, second = (
+            ops.TensorGather(axis)(x, build.minimum(build.as_index(floor) + step, old - 1))
+            for step in (0, 1)
+        )
+        share = build.along(at - floor, axis, 4)
+        x = first * (1 - share) + second * share
+    return x
+
+
 @rule(ops.If, quantized=True)
 def pass_condition_on(op: ops.If, condition: Value, *, node: Node) -> Sequence[Value]:
     """If(c)  ->  If(c, c), with branches that ignore their operand."""
@@ -88,7 +109,9 @@ IGNORED_BLOCKS = Fault(
     "float arithmetic, or for a TFLite or circle source's own operator a warning",
     affects=lambda node: not limits.NO_BLOCKS.holds(node),
 )
-_CONSTANT_SIZES = Limit("constant sizes", _has_constant_sizes, (moving.slice_with_strides,))
+_CONSTANT_SIZES = Limit(
+    "constant sizes", _has_constant_sizes, (moving.slice_with_strides, blend_neighbours)
+)
 _FIXED_AXES = Limit(
     "a fixed size on the axis that it drops",
     _drops_fixed_axes,
