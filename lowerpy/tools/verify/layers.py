@@ -90,13 +90,15 @@ def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
 
 
 def _nodes_since(value: Value, known: Container[Value]) -> list[Node]:
-    """The nodes that lead to a result from the known values."""
+    """The nodes that lead to a result's numbers from the known values."""
+    assert value.node
     nodes, seen = [value.node], {value.node}
     for node in nodes:
-        earlier = {x.node for x in (node.operands if node else ()) if x not in known} - seen
+        read = (x for x in node.operands if x not in known)
+        earlier = {x.node for x in read if x.node and not isinstance(x.op, ops.TensorShape)} - seen
         nodes += earlier
         seen |= earlier
-    return [node for node in nodes if node]
+    return nodes
 
 
 def _own_precision(node: Node) -> Precision:

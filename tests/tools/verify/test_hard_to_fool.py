@@ -291,6 +291,22 @@ def test_a_cut_at_a_quantized_tensor_is_followed(tmp_path, side, name):
     assert (report.ok, report.runtimes) == (True, ("onnxruntime", "litert"))
 
 
+def test_reading_only_a_layers_shape_does_not_tighten_the_next():
+    def rounding(is_fused):
+        x = named("x", f32(None, 8))
+        rounded = named("rounded", ops.EltwiseRound()(x * 100) / 100)
+        return model_of(
+            [x],
+            [
+                named(
+                    "y", ops.TensorReshape()(x if is_fused else rounded, ops.TensorShape()(rounded))
+                )
+            ],
+        )
+
+    assert not lowerpy.verify(rounding(False), rounding(True)).parting
+
+
 def summing(oldest=1):
     x = named("x", f32(1, 1))
     y = ops.SVDF(1)(x, floats([[1]]), floats([[oldest, 1, 1]]), None, state(1, 3))
