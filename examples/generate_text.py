@@ -21,8 +21,10 @@ class OnLiteRT:
             inputs = {name: model.create_input_buffer_by_name(key, name) for name in details}
             self.inputs[key] = inputs
         signatures = model.get_signature_list()
-        self.tokens, _, *pasts = signatures["prefill"]["inputs"]
+        # The caches are the last inputs, in the order of prefill's outputs.
+        self.tokens, *others = signatures["prefill"]["inputs"]
         presents = signatures["prefill"]["outputs"]
+        pasts = others[-len(presents) :]
         self.logits = signatures["decode"]["outputs"][0]
         self.steps, self.length = details[self.tokens]["shape"][1], details[pasts[0]]["shape"][2]
         for name in pasts:

@@ -53,7 +53,8 @@ def shapes_for(
         if not isinstance(size, int | np.integer) or size < 0:
             raise InvalidInput(f"the dimension {name!r} cannot be {size!r}")
     names = [name for entry in entry_points(model) for name in entry.names()]
-    result, known = dict(spelled_out(shapes or {}, names)), {}
+    result = dict(spelled_out(shapes or {}, names))
+    known: dict[str, None] = {}
     given = {end: result[name] for name in result for end in ends_named(model, name)}
     for entry in entry_points(model):
         prefix = f"{entry.signatures[0].key}:" if entry.place and entry.signatures else ""
@@ -77,6 +78,8 @@ def fix_inputs(model: Model, values: Mapping[str, ArrayLike], context: Context) 
         infer_shapes(model, context)
         context.input_shapes = {}
     for name, data in values.items():
+        if np.asarray(data).dtype.kind not in "biuf":
+            raise InvalidInput(f"the input {name!r} takes numbers, not {data!r}")
         if not (found := ends_named(model, name)):
             known = ", ".join(repr(x.name) for graph in model.graphs for x in graph.inputs)
             raise InvalidInput(f"the model has no input {name!r}; its inputs are {known}")

@@ -92,16 +92,21 @@ def _scores(layer: Layer, call: Call, product: float) -> Array:
     return scores.reshape(-1, call.steps, scores.shape[-1]).astype(np.float64)
 
 
+def _bias(layer: Layer, call: Call) -> Array:
+    """Softmax ignores what a whole row shares, so a bias counts from the query's own position."""
+    scores = _scores(layer, call, 0)
+    with np.errstate(invalid="ignore"):
+        bias = scores - scores.diagonal(call.past, 1, 2)[..., None]
+    return np.where(bias > _MASKED, bias, -np.inf)
+
+
 def _measured(layer: Layer, calls: Sequence[Call]) -> Layer:
     zero, one, large = (_scores(layer, calls[0], product)[0, 0, 0] for product in (0, 1, 2**14))
     scale, softcap = one - zero, 0.0
     if 0 < scale < large - zero < 0.99 * scale * 2**14:
         softcap = large - zero
         scale = softcap * np.arctanh(scale / softcap)
-    # Softmax ignores what a whole row shares, so the bias counts from the query's own position.
-    row = _scores(layer, calls[-1], 0)[:, -1, ::-1]
-    with np.errstate(invalid="ignore"):
-        bias = np.where(row - row[:, :1] > _MASKED, row - row[:, :1], -np.inf)
+    bias = _bias(layer, calls[-1])[:, -1, ::-1]
     bias = bias[:1] if (bias == bias[:1]).all() else bias
     layer = layer._replace(scale=float(scale), softcap=float(softcap), bias=bias)
     if not all(_agrees(layer, call) for call in calls):
@@ -121,7 +126,9 @@ def _agrees(layer: Layer, call: Call) -> bool:
     expected = ops.Attention(layer.scale, layer.softcap).evaluate(query, keys, values, bias)[0]
     found = call.evaluate(layer.result, given)
     tolerance = 1e-3 if layer.result.dtype.bits > 16 else 5e-2
-    return np.allclose(found.reshape(expected.shape), expected, tolerance, tolerance)
+    # One key among thousands hardly moves the result, so the bias is compared as well.
+    pairs = (found.reshape(expected.shape), expected), (_bias(layer, call), bias)
+    return all(np.allclose(a, b, tolerance, tolerance) for a, b in pairs)
 
 
 def bias_at(table: Array, distance: Value, like: Value) -> Value:

@@ -41,6 +41,11 @@ def fix_cache(model: Model, context: Context) -> Counter[str]:
             entries.graph("prefill", steps, results=False, in_place=in_place),
         ]
     _sign(model)
+    choice = "by their signatures" if in_place else "by the last input"
+    context.notes.append(
+        f"call prefill on {steps} tokens or decode on one, {choice}, with 'position' at the number "
+        f"of tokens so far; the {len(entries.rows)} caches start as zeros"
+    )
     return Counter(caches=len(entries.rows))
 
 

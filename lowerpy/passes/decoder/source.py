@@ -1,5 +1,6 @@
 """A decoder as it was exported: the roles of its inputs, and a call of it at given lengths."""
 
+import re
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -11,6 +12,7 @@ from lowerpy.ir.interpreter import Interpreter
 
 # A cache is [batch, heads, positions, width].
 TIME = 2
+_POSITIONS = re.compile("position|(?<![a-z])pos(?![a-z])", re.IGNORECASE)
 
 
 class Decoder:
@@ -22,16 +24,17 @@ class Decoder:
         self.graph = graph
         self.presents = _find_caches(graph)
         others = [x for x in graph.inputs if x not in self.presents]
-        counters = [x for x in others if not x.dtype.is_float and x.rank in (1, 2)]
-        self.masks = [x for x in others if "mask" in x.name.lower() and x.rank == 2]
-        self.masks = [x for x in self.masks if not isinstance(x.shape[1], int)]
-        self.positions = [x for x in counters if "pos" in x.name.lower() and x not in self.masks]
+        rows = [x for x in others if x.rank in (1, 2) and not isinstance(x.shape[-1], int)]
+        self.masks = [x for x in rows if "mask" in x.name.lower() and x.rank == 2]
+        self.positions = [x for x in rows if _POSITIONS.search(x.name) and x not in self.masks]
         others = [x for x in others if x not in self.masks + self.positions]
         growing = [x for x in others if not x.type.with_shape(x.shape[1:]).is_static]
-        if len(growing) != 1 or isinstance(growing[0].shape[1], int):
+        if not growing:
+            raise Unsupported("it has to take any number of tokens, and their count is fixed")
+        if len(growing) > 1 or isinstance(growing[0].shape[1], int):
             raise Unsupported(
                 "besides its cache, mask and positions, one input has to take any number of "
-                f"tokens, and --dim has to fix the others; it has {', '.join(map(str, others))}"
+                f"tokens, and --dim has to fix the others; it has {', '.join(map(str, growing))}"
             )
         self.tokens = growing[0]
         if isinstance(batch := self.tokens.shape[0], int) and batch != 1:
@@ -136,7 +139,7 @@ class Call:
     def evaluate(self, y: Value, given: Mapping[Value, Array] | None = None) -> Array:
         """The elements of `y`, which depends on no content but what is `given`."""
         fed = {self[x]: np.asarray(array, x.dtype.numpy) for x, array in (given or {}).items()}
-        nodes = nodes_behind([self[y]], {x.node for x in fed})
+        nodes = nodes_behind([self[y]], {x.node for x in fed if x.node})
         return Interpreter().run(Graph(fed, [self[y]], nodes=nodes), list(fed.values()))[0]
 
     def noise(self, *values: Value) -> dict[Value, Array]:

@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from lowerpy.ir import Graph, Node, Op, Value, build, ops
+from lowerpy.ir import Graph, Node, Op, Value, build, dims, ops
 from lowerpy.passes.fuse import matmul, norms
 from lowerpy.passes.fuse.matching import number, operands
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import rewrite, rule
 
 
-def _before_repeat(b: Value) -> Value | None:
+def _before_repeat(b: Value, a: Value) -> Value | None:
     """x, if `b` is x[batch, groups, 1, rows, columns] repeated along axis 2 and merged to heads."""
     wide = operands(b, ops.TensorReshape, shared=True)[:1]
     once = operands(wide[0], ops.TensorBroadcast, shared=True)[:1] if wide else ()
     if not once or b.rank != 4 or once[0].rank != 5:
         return None
-    batch, groups, copies, *matrix = wide[0].shape
-    is_plain = once[0].shape == (batch, groups, 1, *matrix)
+    batch, (groups, copies, *matrix) = b.shape[0], wide[0].shape[1:]
+    # A product with `a` repeats along a batch that `a` has anyway.
+    has_batch = dims.broadcast_members(batch) <= dims.broadcast_members(a.shape[0])
+    is_plain = once[0].shape == (once[0].shape[0] if has_batch else batch, groups, 1, *matrix)
     return once[0] if is_plain and b.shape == (batch, groups * copies, *matrix) else None
 
 
@@ -33,7 +35,7 @@ def group_queries(op: ops.MatMul, a: Value, b: Value, *, node: Node) -> Value | 
             b, scale = scaled, factor
     if b.node and b.op == ops.TensorTranspose((0, 1, 3, 2)):
         b, op = b.node.inputs[0], op.replace(transpose_b=not op.transpose_b)
-    once = _before_repeat(b)
+    once = _before_repeat(b, a)
     if not once or op.transpose_a or a.rank != 4 or a.shape[1] != b.shape[1]:
         return None
     batch, heads, rows, inner = a.shape
