@@ -36,9 +36,9 @@ def signed_infinity(x: Value) -> Value:
 
 
 def _is_made_from_floats(node: Node[ops.Quantize]) -> bool:
-    """A source's own QUANTIZE means what its runtime does."""
+    """A source's own QUANTIZE, or the quantizer's, means what its runtime does."""
     x = node.inputs[0]
-    is_own = node.stored and node.origin and node.origin.operator == "QUANTIZE"
+    is_own = node.origin and node.origin.operator == "QUANTIZE"
     return not (x.quant or is_own) and x.dtype is DType.FLOAT32
 
 

@@ -13,6 +13,7 @@ from lowerpy.ir import (
     Graph,
     Model,
     Node,
+    Origin,
     Quantization,
     Value,
     build,
@@ -149,7 +150,9 @@ class Marker:
         return self.with_factors[x] if x in self.factors else self.plain(x)
 
     def pair(self, x: Value, quant: Quantization) -> Value:
-        return ops.Dequantize()(ops.Quantize(self.form.dtype, quant)(x))
+        node = ops.Quantize(self.form.dtype, quant).node(x)
+        node.origin = Origin(x.name, "QUANTIZE")
+        return ops.Dequantize()(node.output)
 
     def rounded(self, x: Value, quant: Quantization | None = None) -> Value:
         quant = quant or self.quants[x]
