@@ -1,11 +1,12 @@
 """Small float models with the traits that make quantizing hard, and data for them."""
 
 import numpy as np
-from support.graphs import f32, interpret, model_of, tensor, weights
+from support.graphs import f32, model_of, tensor, weights
 from support.samples import named
 
 import lowerpy
 from lowerpy.ir import Activation, Graph, build, constant, ops
+from lowerpy.ir.interpreter import Interpreter
 from lowerpy.tools import runtimes
 
 RELU = Activation.RELU
@@ -122,7 +123,8 @@ def sqnr_on(runtime, model, path, count=6):
     calls = samples(model, count, seed=1)
     answers = runtimes.call(runtime, path, [(None, arrays) for arrays in calls])
     found = zip(*([array for _, array in outputs] for outputs, _ in answers))
-    expected = zip(*(interpret(model, arrays) for arrays in calls))
+    interpreter = Interpreter()
+    expected = zip(*(interpreter.run(model.main, arrays) for arrays in calls))
     return [sqnr(want, got) for want, got in zip(expected, found)]
 
 

@@ -26,7 +26,7 @@ def buffer_of(w: Value) -> Hashable:
 def carried(node: Node, integer: set[Node]) -> list[Value]:
     """The operands whose factors pass through the node, on to its results."""
     op = node.op
-    if op.has_effects or op.graphs or not node.operands or getattr(op, "activation", None) not in _SCALABLE:
+    if op.has_effects or op.graphs or getattr(op, "activation", None) not in _SCALABLE:
         return []
     data = data_operands(node)
     if any(x.dtype is not DType.FLOAT32 or not x.type.shape for x in node.outputs) or not data:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Damage(NamedTuple):
 
     def by_layer(self, precisions: dict[Node, Precision]) -> dict[str, float]:
         """A tensor counts for the integer node that makes it, or else for the first to read it."""
-        found, counted = dict[str, float](), set()
+        found, counted = dict[str, float](), set[Value]()
         for node, precision in precisions.items():
             noise = self.nodes.get((node, precision), 0.0)
             if precision is Precision.INTEGER:
@@ -69,7 +69,7 @@ def measure_damage(
     factors, random = scheme.calibration.factors, np.random.default_rng(0)
 
     @cache
-    def weights(layer: Node) -> list[Array | None]:
+    def weights(layer: Node) -> list[Any]:
         return [x and real_numbers(x, x.data) for x in marker.weights(layer)]
 
     table = cache(marker.table)
@@ -80,11 +80,13 @@ def measure_damage(
         if isinstance(node.op, ops.Linear):
             data = arrays[x] * factors.get(x, 1)
             rest = [x and arrays.get(x, x.contents) for x in node.inputs[3:]]
-            found = node.op.evaluate(data, *weights(node), *rest) / factors.get(y, 1)
-            yield from ((Precision.INTEGER, found), (Precision.WEIGHTS, found))
-            if all_precisions and isinstance(node.op, ops.FullyConnected):
+            is_hybrid = scheme.precisions[node] is Precision.HYBRID
+            if not is_hybrid:
+                found = node.op.evaluate(data, *weights(node), *rest) / factors.get(y, 1)
+                yield from ((Precision.INTEGER, found), (Precision.WEIGHTS, found))
+            if is_hybrid or (all_precisions and isinstance(node.op, ops.FullyConnected)):
                 rows = data.reshape(-1, node.inputs[1].static_shape[1])
-                data = rounded(rows, by_block=False).reshape(data.shape)
+                data = rounded(rows, by_block=is_hybrid).reshape(data.shape)
                 yield Precision.HYBRID, node.op.evaluate(data, *weights(node)) / factors.get(y, 1)
         elif isinstance(node.op, GATED):
             gate_error = random.uniform(-1, 1, arrays[x].shape) * 0.7 / 2**dtype.bits

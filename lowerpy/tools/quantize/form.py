@@ -9,6 +9,7 @@ from lowerpy.ir.quantization import for_range
 from lowerpy.passes.interface.types import QUANTIZED, requested_types
 from lowerpy.passes.manager import Context
 from lowerpy.passes.operands import data_positions
+from lowerpy.passes.quantization import narrow
 from lowerpy.passes.target import Target
 
 
@@ -32,6 +33,12 @@ class Form(NamedTuple):
     def throughout(self) -> bool:
         """Whether any integer kernel is better than float, as on an NPU."""
         return self.target.prefers.integer is None
+
+    @property
+    def blocks(self) -> narrow.Form | None:
+        """The form of a target's dense weights, where blocks under float data are its fastest."""
+        form = narrow.dense_form(self.target, 8)
+        return form if form and form.block and not self.ends else None
 
     def has_kernel(self, node: Node, op: Op | None = None) -> bool:
         """Whether the target wants the node, or another op on its first operand, in integers."""

@@ -70,7 +70,9 @@ class _Tracer(Interpreter):
             ]
             if not wanted or not any(y in gradients for y in node.outputs):
                 continue
-            operands = [x and (x.data if x.is_constant else arrays.get(x)) for x in node.inputs]
+            operands: list[Any] = [
+                x and (x.data if x.is_constant else arrays.get(x)) for x in node.inputs
+            ]
             results = [arrays[y] for y in node.outputs]
             given = [
                 gradients[y] if y in gradients else np.zeros_like(arrays[y]) for y in node.outputs

@@ -7,6 +7,7 @@ import numpy as np
 
 from lowerpy.ir import Array, DType, Node, Quantization, Value, constant, ops
 from lowerpy.ir.quantization import for_range
+from lowerpy.passes.quantization import narrow
 from lowerpy.tools.quantize.observe import Patches, width
 
 # Covariances from few samples show false likenesses, so each variance is raised by this share.
@@ -97,6 +98,15 @@ def rounded(w: Array, dtype: DType, least_scale: Array | float = 0) -> tuple[Arr
         scale = np.maximum(np.maximum(rows.max(1), -rows.min(1)) / 127, least_scale)
         quant = Quantization(np.where(scale > 1e-30, scale, 1))
     return quant.quantize(w, dtype), quant
+
+
+def in_blocks(w: Array, form: narrow.Form, name: str) -> Value:
+    """A dense layer's weights in 8 bits, with a float16 scale for each block of a row."""
+    parts = w.reshape(len(w), -1, form.block)
+    scales = (abs(parts).max(2) / 127).astype(np.float16).astype(np.float32)
+    steps = parts / np.where(scales, scales, np.inf)[..., None]
+    integers = np.clip(np.rint(steps), -127, 127).astype(np.int8)
+    return form.stored(integers.reshape(w.shape), scales, name)
 
 
 def rounded_layer(

@@ -83,6 +83,19 @@ class Scheme(NamedTuple):
                 quants |= dict.fromkeys(node.outputs, quants[activations(node)[0]])
         return Scheme(model, form, channels, calibration, patches, precisions, quants)
 
+    def with_precisions(self, precisions: dict[Node, Precision]) -> "Scheme":
+        """Channels that are no longer rounded lose their factors."""
+        rounded = []
+        for node, precision in precisions.items():
+            if precision is Precision.INTEGER:
+                rounded += [*activations(node), *node.outputs]
+            elif precision is Precision.HYBRID:
+                rounded.append(node.inputs[0])
+        channels, calibration = self.channels, self.calibration
+        factors = np.where(channels.mask(rounded), channels.by_number(calibration.factors), 1)
+        calibration = calibration._replace(factors=channels.by_tensor(factors))
+        return self._replace(calibration=calibration, precisions=precisions)
+
 
 def mark(scheme: Scheme) -> Model:
     """The scheme's model is not changed."""
@@ -237,6 +250,8 @@ class Marker:
         shifts *= self.factors.get(y, 1)
         if precision is Precision.FLOAT:
             new = constant(layers.as_stored(layer, blocks), name=w.name)
+        elif precision is Precision.HYBRID and self.form.blocks:
+            new = layers.in_blocks(blocks.reshape(w.static_shape), self.form.blocks, w.name)
         else:
             least: Array | float = 0
             if precision is Precision.INTEGER:

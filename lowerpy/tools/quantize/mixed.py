@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 import networkx as nx
-import numpy as np
 
 from lowerpy.ir import Node, Value, ops
 from lowerpy.passes.findings import Findings
@@ -20,7 +19,7 @@ from lowerpy.tools.quantize.damage import Damage
 from lowerpy.tools.quantize.dataset import Dataset
 from lowerpy.tools.quantize.marking import Precision, Scheme, mark
 from lowerpy.tools.quantize.observe import Statistics
-from lowerpy.tools.quantize.placement import activations, inherits_scale
+from lowerpy.tools.quantize.placement import inherits_scale
 from lowerpy.tools.quantize.prepare import GATED
 from lowerpy.tools.quantize.request import Request
 from lowerpy.tools.quantize.scoring import score, worst
@@ -147,19 +146,6 @@ class _Chooser:
                 low = middle
         return best
 
-    def scheme_for(self, precisions: Precisions) -> Scheme:
-        """Channels that are no longer rounded lose their factors."""
-        scheme, rounded = self.scheme, []
-        for node, precision in precisions.items():
-            if precision is Precision.INTEGER:
-                rounded += [*activations(node), *node.outputs]
-            elif precision is Precision.HYBRID:
-                rounded.append(node.inputs[0])
-        channels, calibration = scheme.channels, scheme.calibration
-        factors = np.where(channels.mask(rounded), channels.by_number(calibration.factors), 1)
-        calibration = calibration._replace(factors=channels.by_tensor(factors))
-        return scheme._replace(calibration=calibration, precisions=precisions)
-
 
 def mix(
     scheme: Scheme,
@@ -174,7 +160,7 @@ def mix(
 
     def surplus(precisions: Precisions) -> float:
         """The dB to spare, in the very operators that this choice becomes."""
-        model, context = mark(chooser.scheme_for(precisions)), copy.copy(plan.context)
+        model, context = mark(scheme.with_precisions(precisions)), copy.copy(plan.context)
         context.notes, context.findings, context.state = [], Findings(), dict(context.state)
         run_passes(model, plan.stages["quantize"], context)
         return min(
@@ -203,4 +189,4 @@ def mix(
         aim += 0 if passed < math.inf else trial / 2
         if not failed < aim < passed and math.isfinite(failed + passed):
             aim = (failed + passed) / 2
-    return chooser.scheme_for(best)
+    return scheme.with_precisions(best)

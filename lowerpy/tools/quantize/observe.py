@@ -119,7 +119,7 @@ def _is_narrow(node: Node) -> bool:
     ):
         return False
     w = node.inputs[1]
-    return w.is_constant and 0 < w.data.size <= _MOST_TERMS * w.data.shape[op.output_axis]
+    return bool(w.is_constant and 0 < w.size <= _MOST_TERMS * w.shape[op.output_axis])
 
 
 class _Observer(Interpreter):

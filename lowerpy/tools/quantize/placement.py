@@ -14,6 +14,8 @@ _IN_A_NORM = (ops.Arithmetic, ops.TensorReduce, ops.EltwiseSquare, ops.EltwiseSq
 # The scales of a smaller table would take much of what its bytes save.
 _LEAST_TABLE = 4096
 
+READS_FLOATS = "it reads a float tensor, and rounding that would gain no time"
+
 
 class Placement(NamedTuple):
     """`tables` are lookups whose table is stored in 8 bits. They give floats."""
@@ -64,7 +66,7 @@ def place(
             elif node.outputs[0] in doubts:
                 reasons[node] = doubts[node.outputs[0]]
             elif not (reads_integers or form.throughout or isinstance(node.op, ops.Linear)):
-                reasons[node] = "it reads a float tensor, and rounding that would gain no time"
+                reasons[node] = READS_FLOATS
             elif not all(x in ranged for x in needing_ranges(node, integer)):
                 reasons[node] = "it has no range, since no sample reached it"
             else:

@@ -85,7 +85,7 @@ def choose_ranges(
     dtype: DType,
 ) -> dict[Value, Array]:
     """Tensors that are only moved or joined share one range, so that no operator rescales them."""
-    groups, copies = {x: [x] for x in wanted}, set()
+    groups, copies = {x: [x] for x in wanted}, set[Value]()
     for node in integer:
         is_clamp = isinstance(node.op, ops.Clamp) and evidence.activation(node.inputs[0])
         if is_clamp or result_scale(node.op) is ResultScale.SAME:
@@ -136,7 +136,7 @@ def _reach(x: Value, evidence: Evidence, factors: Array | int, dtype: DType) -> 
     ends *= _INT16_HEADROOM if dtype is DType.INT16 else 1
     # A clamp that the range does not pass can be left to saturation.
     reader = evidence.activation(x)
-    bounds = _bounds(reader and reader.op) or _bounds(x.op)
+    bounds = _bounds(reader.op if reader else None) or _bounds(x.op)
     ends = np.clip(ends, *bounds) if bounds else ends
     return float(ends.min()), float(ends.max())
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from lowerpy.ir import DType, Model, Node, ops
+from lowerpy.ir import DType, Model, Node, Value, ops
 from lowerpy.passes.operands import CONVERSIONS
 from lowerpy.passes.plan import Plan
 from lowerpy.tools.quantize import calibration
@@ -14,7 +14,7 @@ from lowerpy.tools.quantize.dataset import Dataset
 from lowerpy.tools.quantize.form import settle_form
 from lowerpy.tools.quantize.marking import Precision, Scheme
 from lowerpy.tools.quantize.observe import observe
-from lowerpy.tools.quantize.placement import place
+from lowerpy.tools.quantize.placement import READS_FLOATS, place
 from lowerpy.tools.quantize.prepare import prepare
 from lowerpy.tools.quantize.request import Request, layer_name
 
@@ -43,6 +43,8 @@ def choose(
     scheme = Scheme.of(model, form, channels, numbers, patches, precisions)
     if not tables and not any(isinstance(node.op, ops.Linear) for node in integer):
         plan.context.notes.append("the model has no float layer that can be quantized")
+    if form.blocks:
+        scheme = _with_dense_blocks(scheme, form.blocks.block, reasons)
     if not data:
         return scheme, reasons, {}
     is_mixed = request.mode == "mixed"
@@ -51,11 +53,28 @@ def choose(
     if is_mixed:
         from lowerpy.tools.quantize.mixed import mix
 
-        scheme = mix(scheme, damage, seen, plan, data, request)
+        before, scheme = scheme.precisions, mix(scheme, damage, seen, plan, data, request)
         for node, precision in scheme.precisions.items():
-            if precision is not precisions[node]:
+            if precision is not before[node]:
                 reasons[node] = f"{precision.value}, to reach the SQNR asked for"
     return scheme, reasons, damage.by_layer(scheme.precisions)
+
+
+def _with_dense_blocks(scheme: Scheme, block: int, reasons: dict[Node, str]) -> Scheme:
+    """Dense layers then give floats, and what follows them has no more use for integers."""
+    precisions, floats = dict(scheme.precisions), set[Value]()
+    for node in scheme.precisions:
+        if isinstance(node.op, ops.FullyConnected) and node.inputs[1].shape[1] % block == 0:
+            precisions[node] = Precision.HYBRID
+            reasons[node] = (
+                f"8-bit weights in blocks, the fastest form on {scheme.form.target.name}"
+            )
+            floats.add(node.output)
+        elif not (isinstance(node.op, ops.Linear) or floats.isdisjoint(node.inputs)):
+            del precisions[node]
+            reasons[node] = READS_FLOATS
+            floats.update(node.outputs)
+    return scheme.with_precisions(precisions)
 
 
 def left_in_float(result: Model, reasons: dict[Node, str]) -> list[str]:

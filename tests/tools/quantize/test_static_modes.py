@@ -24,7 +24,9 @@ def test_int8_is_close_on_the_runtime(name, runtime, suffix, dtype, tmp_path):
     done = quantized(model, path, data=samples(model, 60 if name == "branches" else 20))
     assert not done.will_not_run
     # onert's integer convolution cannot follow a size that changes.
-    if (name, runtime) != ("dynamic size", "onert"):
+    if (name, runtime) == ("attention", "onert"):
+        assert {node.inputs[1].dtype for node in layers_in(path)} == {DType.GGML_Q8_0}
+    elif (name, runtime) != ("dynamic size", "onert"):
         assert {node.inputs[0].dtype for node in layers_in(path)} == {dtype}
     (found,) = sqnr_on(runtime, model, path)
     assert found > 24
@@ -64,6 +66,26 @@ def test_mixed_meets_its_goal(name, goal, tmp_path):
     done = quantized(model, path, "mixed", min_sqnr=goal)
     assert done.quantization.sqnr >= goal
     assert sqnr_on("litert", model, path, 12)[0] > goal - 1.5
+
+
+@pytest.mark.parametrize("name", ["residual", "attention"])
+def test_mixed_on_onert(name, tmp_path):
+    model, path = MODELS[name](), tmp_path / "model.circle"
+    quantized(model, path, "mixed", min_sqnr=42)
+    assert sqnr_on("onert", model, path, 12)[0] > 40.5
+
+
+def test_variables_keep_their_state(tmp_path):
+    x, handle = f32(1, 8), ops.VariableHandle("", "sum")
+    start = Graph(
+        [], [], nodes=[h := handle.node(), ops.AssignVariable().node(h.output, weights(1, 8))]
+    )
+    own = handle()
+    y = ops.FullyConnected()(x + ops.ReadVariable(x.type)(own), uneven(8, 8, spread=1)) * 0.2
+    nodes = [ops.CallOnce(start).node(), *Graph([x], [y]).nodes, ops.AssignVariable().node(own, y)]
+    model, path = Model(Graph([x], [y], nodes=nodes, output_names=["y"])), tmp_path / "model.tflite"
+    quantized(model, path)
+    assert sqnr_on("litert", model, path)[0] > 25
 
 
 def test_mixed_gives_precision_to_the_layer_at_fault(tmp_path):
