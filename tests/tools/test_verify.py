@@ -254,7 +254,7 @@ def test_a_runtime_that_miscomputes_is_blamed(tmp_path):
         "a.tflite",
         model_of([x := f32(1, 5, 5, 4)], [ops.Conv2D()(x, weights(4, 2, 2, 2))]),
     )
-    lowerpy.convert(source, tmp_path / "a.circle", target="generic")
+    lowerpy.convert(source, tmp_path / "a.circle", target="generic", optimize=False)
     assert "onert miscomputes it" in lowerpy.verify(source, tmp_path / "a.circle").faults[0]
 
 
