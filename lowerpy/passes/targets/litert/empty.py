@@ -58,11 +58,14 @@ def average_nothing_to_zero(op: ops.TensorReduce, x: Value, *, node: Node) -> Va
     return op.replace(func=ops.ReduceFunc.SUM)(x) / build.cast(build.maximum(count, 1), x.dtype)
 
 
-@rule(*ON_IMAGES, ops.TensorReduce, quantized=True)
+@rule(*ON_IMAGES, ops.TensorReduce, ops.TensorTranspose, quantized=True)
 def fill_empty_axes(op: Op, x: Value, *rest: Value, node: Node) -> Value | None:
     """`compute_on_a_stand_in`, where an axis that matters is dynamic."""
-    is_spatial = isinstance(op, ops.Windowed)
-    axes = op.axes if isinstance(op, ops.TensorReduce) else range(1 if is_spatial else x.rank)
+    axes: Sequence[int] = range(1 if isinstance(op, ops.Windowed) else x.rank)
+    if isinstance(op, ops.TensorReduce):
+        axes = op.axes
+    elif isinstance(op, ops.TensorTranspose):
+        axes = [0] if op.perm[:1] == (0,) else []  # 2.14 divides by a first axis that stays.
     if all(isinstance(x.shape[axis], int) for axis in axes):
         return None
     y: Value | None = compute_on_a_stand_in.function(op, x, *rest, node=node)
@@ -102,7 +105,7 @@ FAULTS = (
         if_zero=_sizes_after_the_axes,
     ),
     Fault(
-        "XNNPACK fails on a batch of 0 images, and in 1.3 miscomputes a reduction of nothing",
+        "XNNPACK fails on a batch of 0 images; 1.3 cannot reduce nothing, nor 2.14 transpose it",
         "one more element that is cut off again, after a slice or search that may give nothing; "
         "for an input's batch, the pass `fill-empty-batches`",
         (fill_empty_axes,),
