@@ -49,6 +49,7 @@ def branching():
     x = f32(1, 8, 8, 4)
     a, b = ops.TensorSplit(3, 2).results(conv(x, uneven(8, 1, 1, 4, spread=8)))
     y = build.concat([a, conv(b, weights(4, 3, 3, 2)) + weights(4), b], 3)
+    y = y + build.pad(a, [(0, 0), (0, 0), (0, 0), (3, 5)])
     y = ops.TransposedConv2D(stride=(2, 2))(ops.LeakyReLU(0.1)(y), weights(3, 2, 2, 12))
     return model_of([x], [ops.ResizeBilinear()(y, constant(np.int32([20, 20])))])
 
@@ -108,7 +109,7 @@ def samples(model, count=20, seed=0):
                 random.uniform(-1, 1, shape) if x.dtype.is_float else random.integers(0, 100, shape)
             )
             arrays.append(values.astype(x.dtype.numpy))
-        if len(arrays) > 1:
+        if arrays[0].dtype.kind == "i":
             arrays[1][:, 0] = 1  # A mask has to leave something.
     return found
 

@@ -16,7 +16,6 @@ from lowerpy.tools.quantize.observe import Statistics
 from lowerpy.tools.quantize.placement import needing_ranges, place
 from lowerpy.tools.quantize.ranges import Evidence, choose_ranges
 
-_TRACED_SAMPLES = 16
 # No real activation is this large, and a term that is never above 0 and goes this low is a mask.
 _HUGE, _MASKING = 1e8, -99
 # Parts of a result whose ranges are this far apart are different things, such as boxes and scores.
@@ -107,7 +106,7 @@ def calibrate(
         readers |= {x: list(nodes) for x, nodes in graph.consumers().items()}
         for y in graph.outputs:
             readers.setdefault(y, []).append(None)
-    traced = samples.thinned(_TRACED_SAMPLES).shown("tracing errors")
+    traced = samples.shown("tracing errors")
     evidence = Evidence(seen, sensitivities(model, traced, seen), readers, doubts.apart)
     wanted = [x for node in integer for x in needing_ranges(node, placement.integer)]
     ends = [x for x in seen if x in form.ends and x.node not in placement.integer]

@@ -47,6 +47,8 @@ def carried(node: Node, integer: set[Node]) -> list[Value]:
     if isinstance(op, ops.TensorConcat | ops.TensorSplit):
         is_plain = all(width(x) > 1 and not x.is_constant for x in (*data, *node.outputs))
         return data if is_plain else []
+    if isinstance(op, ops.TensorConstantPad) and node.inputs[1].is_known and width(x) > 1:
+        return data if len(data) == 1 and min(node.inputs[1].ints()) >= 0 else []
     if isinstance(op, ops.TensorReduce):
         keeps = op.func is not ops.ReduceFunc.PROD
     elif isinstance(op, ops.TensorTranspose):
@@ -115,6 +117,8 @@ class Channels:
         op = node.op
         if isinstance(op, ops.TensorConcat | ops.TensorSplit) and op.axis == passed[0].rank - 1:
             return [np.stack([np.concatenate(before), np.concatenate(after)])]
+        if isinstance(op, ops.TensorConstantPad) and len(before[0]) < len(after[0]):
+            after = [after[0][node.inputs[1].ints()[-2] :][: len(before[0])]]
         return [np.stack([a, b]) for a in before for b in after]
 
     def _join(self, pairs: list[Array]) -> None:

@@ -18,7 +18,7 @@ from lowerpy.passes.plan import Plan
 from lowerpy.tools.quantize.damage import Damage
 from lowerpy.tools.quantize.dataset import Dataset
 from lowerpy.tools.quantize.marking import Precision, Scheme, mark
-from lowerpy.tools.quantize.observe import Statistics
+from lowerpy.tools.quantize.observe import Statistics, products
 from lowerpy.tools.quantize.placement import inherits_scale
 from lowerpy.tools.quantize.prepare import GATED
 from lowerpy.tools.quantize.request import Request
@@ -32,14 +32,14 @@ _PRODUCT, _DEPTHWISE, _ELEMENT, _GATE = (1, 0.33), (4, 3), (7, 5), (18, 14)
 _CONVERSION, _WEIGHT_BYTE = 6, 1.5
 # The samples that chose the ranges flatter them, and so have to pass by this many dB.
 _MARGIN, _HELD_BACK_MARGIN = 1.0, 0.3
-_CLOSE_ENOUGH, _MOST_TRIALS, _TRIAL_SAMPLES = 0.7, 6, 32
+_CLOSE_ENOUGH, _MOST_TRIALS = 0.7, 6
 
 
 class _Chooser:
     """Costs are shares of the float model's time plus shares of its size."""
 
     def __init__(self, scheme: Scheme, damage: Damage, seen: dict[Value, Statistics]) -> None:
-        self.scheme, self.damage = scheme, damage
+        self.scheme, self.damage, self.seen = scheme, damage, seen
         self.elements = {x: own.elements for x, own in seen.items()}
         self.candidates = {n for n, p in scheme.precisions.items() if p is Precision.INTEGER}
         self.ends: dict[Value, list[Node | None]] = {}
@@ -84,13 +84,8 @@ class _Chooser:
                 0
             ].data.size * width
         w = node.inputs[1].data
-        products = elements * w.size / w.shape[op.output_axis]
-        if isinstance(op, ops.TransposedConvolution):
-            products /= math.prod(op.stride)
-        time = (
-            products
-            * (_DEPTHWISE if isinstance(op, ops.DepthwiseConv2D) else _PRODUCT)[in_integers]
-        )
+        each = (_DEPTHWISE if isinstance(op, ops.DepthwiseConv2D) else _PRODUCT)[in_integers]
+        time = products(node, self.seen) * each
         time += elements * _ELEMENT[precision is Precision.INTEGER] + w.size * _WEIGHT_BYTE * (
             1 if in_integers else 4
         )
@@ -156,17 +151,18 @@ def mix(
     request: Request,
 ) -> Scheme:
     goal, chooser = float(request.least_sqnr or 0), _Chooser(scheme, damage, seen)
-    samples = data.calibration.thinned(_TRIAL_SAMPLES)
 
     def surplus(precisions: Precisions) -> float:
         """The dB to spare, in the very operators that this choice becomes."""
         model, context = mark(scheme.with_precisions(precisions)), copy.copy(plan.context)
         context.notes, context.findings, context.state = [], Findings(), dict(context.state)
         run_passes(model, plan.stages["quantize"], context)
-        return min(
-            worst(score(plan.model, model, part.shown("trying a mix"))) - goal - margin
-            for part, margin in ((samples, _MARGIN), (data.held_back, _HELD_BACK_MARGIN))
-        )
+        spare = math.inf
+        for part, margin in ((data.held_back, _HELD_BACK_MARGIN), (data.calibration, _MARGIN)):
+            if spare >= 0:
+                found = worst(score(plan.model, model, part.shown("trying a mix")))
+                spare = min(spare, found - goal - margin)
+        return spare
 
     best = dict.fromkeys(scheme.precisions, Precision.FLOAT)
     tried: list[Precisions] = []

@@ -110,6 +110,14 @@ class Observations(NamedTuple):
     patches: dict[Node, Patches]
 
 
+def products(layer: Node[Any], seen: dict[Value, Statistics]) -> float:
+    """The multiplications that a layer with constant weights does in a run."""
+    op, w = layer.op, layer.inputs[1].data
+    elements = seen[layer.output].elements if layer.output in seen else 0
+    spread = math.prod(op.stride) if isinstance(op, ops.TransposedConvolution) else 1
+    return float(elements * w.size / w.shape[op.output_axis] / spread)
+
+
 def _is_narrow(node: Node) -> bool:
     op = node.op
     if (

@@ -13,13 +13,15 @@ from lowerpy.tools.quantize.damage import measure_damage
 from lowerpy.tools.quantize.dataset import Dataset
 from lowerpy.tools.quantize.form import settle_form
 from lowerpy.tools.quantize.marking import Precision, Scheme
-from lowerpy.tools.quantize.observe import observe
+from lowerpy.tools.quantize.observe import observe, products
 from lowerpy.tools.quantize.placement import READS_FLOATS, place
 from lowerpy.tools.quantize.prepare import prepare
 from lowerpy.tools.quantize.request import Request, layer_name
 
-# Damage is measured on this many samples for the summary, and on this many to decide by it.
-_TO_TELL, _TO_DECIDE = 4, 32
+# Errors are traced on this many samples for the summary, for equalization, and for `mixed`.
+_TO_TELL, _TO_EQUALIZE, _TO_DECIDE = 4, 16, 32
+# A large model gets fewer, so that they take about this many multiplications.
+_MOST_WORK, _FEWEST_TO_DECIDE = 3e10, 10
 _LAYERS_NAMED = 3
 
 
@@ -32,9 +34,13 @@ def choose(
     form = settle_form(model, plan.context, str(request.mode))
     numbers = calibration.load(request.ranges, model) if request.ranges else None
     seen, patches = observe(model, data.calibration.shown("calibrating") if data else ())
+    layers = (n for n in model.all_nodes() if isinstance(n.op, ops.Linear))
+    work = sum(products(layer, seen) for layer in layers if layer.inputs[1].is_constant)
+    affordable = max(int(_MOST_WORK / (work + 1)), _FEWEST_TO_DECIDE)
     if numbers is None:
         assert data
-        numbers = calibrate(model, form, seen, data.calibration, keep_float)
+        traced = data.calibration.thinned(min(_TO_EQUALIZE, affordable))
+        numbers = calibrate(model, form, seen, traced, keep_float)
     integer, tables, reasons = place(model, form, keep_float, numbers.in_float, numbers.ranges)
     channels = Channels(model, form, integer)
     numbers = numbers._replace(factors=channels.by_tensor(channels.by_number(numbers.factors)))
@@ -48,11 +54,12 @@ def choose(
     if not data:
         return scheme, reasons, {}
     is_mixed = request.mode == "mixed"
-    traced = data.calibration.thinned(_TO_DECIDE if is_mixed else _TO_TELL)
+    traced = data.calibration.thinned(min(_TO_DECIDE, affordable) if is_mixed else _TO_TELL)
     damage = measure_damage(scheme, traced.shown("measuring damage"), seen, is_mixed)
     if is_mixed:
         from lowerpy.tools.quantize.mixed import mix
 
+        data = data._replace(calibration=traced)
         before, scheme = scheme.precisions, mix(scheme, damage, seen, plan, data, request)
         for node, precision in scheme.precisions.items():
             if precision is not before[node]:
