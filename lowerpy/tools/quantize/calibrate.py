@@ -73,9 +73,8 @@ class _Doubts:
             own = self.seen[node.outputs[0]]
             spans = [high - min(low, 0) for low, high in self._extremes(*node.operands)]
             if isinstance(node.op, ops.Linear):
-                if own.span.max() > 2 * _FAR_APART * own.span.min(
-                    initial=np.inf, where=own.span > 0
-                ):
+                narrowest = own.span.min(initial=np.inf, where=own.span > 0)
+                if own.span.max() > 2 * _FAR_APART * narrowest:
                     self.apart.add(node.output)
             elif not self.apart.isdisjoint(node.inputs):
                 self.reasons[node] = "its channels have very different ranges"

@@ -72,7 +72,7 @@ def settle_form(model: Model, context: Context, mode: str) -> Form:
     # int16 and integer ends are asked for on behalf of hardware that has nothing but integers.
     if dtype is DType.INT16:
         prefers = prefers._replace(activations=(*prefers.activations, dtype), integer=None)
-    elif ends and not target.fallback:
+    elif ends and dtype is DType.INT8:
         prefers = prefers._replace(integer=None)
     context.target = copy.copy(target)
     context.target.prefers = prefers

@@ -106,11 +106,8 @@ def mark(scheme: Scheme) -> Model:
 
 class Marker:
     def __init__(self, scheme: Scheme) -> None:
-        self.form, self.precisions, self.carried = (
-            scheme.form,
-            scheme.precisions,
-            scheme.channels.carried,
-        )
+        self.form, self.precisions = scheme.form, scheme.precisions
+        self.carried = scheme.channels.carried
         self.factors, self.means = scheme.calibration.factors, scheme.calibration.means
         self.quants, self.patches = scheme.quants, scheme.patches
         self.graphs: dict[Graph, Graph] = {}

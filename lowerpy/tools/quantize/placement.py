@@ -11,6 +11,8 @@ from lowerpy.tools.quantize.prepare import GATED, SiLU
 
 _NORMALIZING = (ops.EltwiseRsqrt, ops.EltwiseSqrt, ops.Standardize, ops.RMSNorm, ops.InstanceNorm)
 _IN_A_NORM = (ops.Arithmetic, ops.TensorReduce, ops.EltwiseSquare, ops.EltwiseSquaredDifference)
+# What is cut to an integer has to be exact, back to where it comes from a layer or a shape.
+_MEASURING = (ops.Linear, ops.TensorShape, ops.TensorArgReduce, ops.TensorTopK)
 # The scales of a smaller table would take much of what its bytes save.
 _LEAST_TABLE = 4096
 
@@ -77,12 +79,18 @@ def place(
 def _rule_out(graph: Graph, form: Form, reasons: dict[Node, str]) -> set[Value]:
     """Add the reasons that need no data. Returns the tensors that can reach a layer in integers."""
     in_norm: set[Value] = set()
+    exact: set[Value] = set()
     before_layer: set[Value] = set()
     for node in reversed(graph.nodes):
+        is_cut = isinstance(node.op, ops.Cast) and node.op.dtype.is_integer
+        is_counted = not (exact.isdisjoint(node.outputs) or isinstance(node.op, _MEASURING))
         is_part = isinstance(node.op, _IN_A_NORM) or node.op.only_moves
         if isinstance(node.op, _NORMALIZING) or (is_part and not in_norm.isdisjoint(node.outputs)):
             in_norm.update(node.operands)
             reasons[node] = "it is or feeds a normalization, which needs more than one scale"
+        elif is_cut or is_counted or isinstance(node.op, ops.TensorRange):
+            exact.update(node.operands)
+            reasons[node] = "its results become sizes or indices"
         elif reason := _lack(node, form):
             reasons[node] = reason
         elif isinstance(node.op, ops.Linear) or not before_layer.isdisjoint(node.outputs):

@@ -35,13 +35,17 @@ def measured(graph: Graph) -> dict[str, Value]:
     """The tensors whose SQNR counts, by name.
 
     A small change reorders what is ranked, so the scores that go into a ranking stand for it.
+    So do the real numbers that another integer or boolean output is made from.
     """
     ranked = ranked_values(graph)
-    found = {
-        name: y
-        for name, y in zip(graph.output_names, graph.outputs)
-        if y not in ranked and _holds_reals(y)
-    }
+    found = {}
+    for name, y in zip(graph.output_names, graph.outputs):
+        source = y
+        while not _holds_reals(source) and source.node and source.node.operands:
+            source = source.node.operands[0]
+        is_computed = source is y or (source.node and not source.node.op.has_effects)
+        if y not in ranked and _holds_reals(source) and is_computed:
+            found[name if source is y else f"the reals behind {name}"] = source
     first = (n for n in graph.nodes if ranked.issuperset(n.outputs) and ranked.isdisjoint(n.inputs))
     scores = (x for node in first for x in node.operands if x.node and _holds_reals(x))
     return found | {f"scores {at} before ranking": x for at, x in enumerate(scores, 1)}

@@ -196,3 +196,24 @@ def test_keep_float(tmp_path):
     assert "DEQUANTIZE DEPTHWISE_CONV_2D QUANTIZE" in operators(path.read_bytes())
     with pytest.raises(lowerpy.InvalidInput, match="'deep' matches no layer"):
         quantized(model, path, keep_float=["deep"])
+
+
+def test_floats_that_become_indices_stay_exact(tmp_path):
+    x, place = f32(1, 8), f32(1, 8)
+    indices = build.cast(place * 300 + 300, DType.INT32)
+    y = ops.FullyConnected()(x, weights(8, 8)) + ops.TensorGather()(weights(600), indices)
+    model, path = model_of([x, place], [y]), tmp_path / "model.tflite"
+    quantized(model, path, target="generic")
+    assert sqnr_on("litert", model, path)[0] > 25
+
+
+@pytest.mark.parametrize("end", ["argmax", "threshold"])
+def test_outputs_without_reals_are_judged_by_what_they_come_from(end, tmp_path):
+    x = f32(4, 8)
+    y = ops.FullyConnected()(x, weights(6, 8))
+    y = ops.TensorArgReduce(ops.ReduceFunc.MAX, 1)(y) if end == "argmax" else build.less(y, 0)
+    model = model_of([x], [y])
+    report = quantized(model, tmp_path / "model.tflite").quantization
+    assert 25 < report.sqnr < 60 and report.scores["y0"].agreement > 0.8
+    with pytest.raises(lowerpy.Unsupported, match="short of"):
+        quantized(model, tmp_path / "model.tflite", min_sqnr=60)
