@@ -94,7 +94,7 @@ KERNELS = [
     runs("EltwiseAnd EltwiseOr", "bool", _UP_TO_4),
     runs("ReLU ReLU6 LeakyReLU", f"f32 {QUANTIZED}"),
     runs("ReLUN1To1 ReLU0To1 HardSwish GELU", "f32 qi8 qu8"),
-    runs("Tanh Sigmoid", "f32 qi8 qu8", limits.FIXED_SCALE),
+    runs("Tanh Sigmoid", f"f32 {QUANTIZED}", limits.FIXED_SCALE),
     runs("ComplexAbs ComplexReal ComplexImag", "c64"),
     runs("Cast", f"f32 f16 f64 {INTEGERS} u16 u32 bool"),
     runs("Quantize", "f32 qi8 qu8", limits.NO_BLOCKS, _FROM_ONE_SCALE, _FIXED_BY_AXIS),
