@@ -17,15 +17,15 @@ _BATCH = re.compile("batch|^(b|bs|n)$", re.IGNORECASE)
 _NOT_BATCH = re.compile("seq|time|len|step|frame|sample|token|height|width|^[thw]$", re.IGNORECASE)
 
 
-def _label(size: Size) -> str:
+def label_of(size: Size) -> str:
     return "" if isinstance(size, int) or not size.symbol else size.symbol.label
 
 
 def _batch_labels(inputs: Sequence[Value]) -> set[str]:
     """What the model calls its batch. A vector's only axis is more often its length."""
     shapes = [x.type.shape or () for x in inputs]
-    labels = {_label(size) for shape in shapes for size in shape}
-    leading = {_label(shape[0]) for shape in shapes if len(shape) > 1}
+    labels = {label_of(size) for shape in shapes for size in shape}
+    leading = {label_of(shape[0]) for shape in shapes if len(shape) > 1}
     named = set(filter(_BATCH.search, labels))
     return named | {label for label in leading if not _NOT_BATCH.search(label)}
 
@@ -35,7 +35,7 @@ def _pinned(x: Value, labels: set[str]) -> TensorType:
         return x.type
     return x.type.with_shape(
         1
-        if not isinstance(size, int) and _label(size) in labels and (_label(size) or not axis)
+        if not isinstance(size, int) and label_of(size) in labels and (label_of(size) or not axis)
         else size
         for axis, size in enumerate(x.shape)
     )

@@ -7,18 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lowerpy.errors import InvalidInput
-from lowerpy.ir import Dim, Model, Size, edit
+from lowerpy.ir import Model, edit
 from lowerpy.ir.entries import ends_named, entry_points
 from lowerpy.passes import fold
 from lowerpy.passes.manager import Context
+from lowerpy.passes.pinning import label_of
 from lowerpy.passes.rules import rewrite
 from lowerpy.passes.shapes import infer_shapes, spelled_out
 
 _SIGNED_TERM = re.compile(r"([+-]?)([^+-]+)")
-
-
-def _label(size: Size) -> str:
-    return size.symbol.label if isinstance(size, Dim) and size.symbol else ""
 
 
 def _names_in(label: str) -> list[str]:
@@ -59,7 +56,7 @@ def shapes_for(
     for entry in entry_points(model):
         prefix = f"{entry.signatures[0].key}:" if entry.place and entry.signatures else ""
         for at, x in enumerate(entry.graph.inputs):
-            labels = [_label(size) for size in x.type.shape or ()]
+            labels = [label_of(size) for size in x.type.shape or ()]
             known |= {name: None for label in labels for name in (*_names_in(label), label) if name}
             sizes = [_size(label, dims) for label in labels]
             own = given.get((entry.graph, at), sizes)

@@ -138,7 +138,7 @@ def test_permuted_gives_the_transposed_result(kind, data):
 
     def reordered(index, x):
         if index in op.per_axis:
-            return constant(x.data[list(perm)])
+            return constant(x.data[list(perm)]) if isinstance(x, Value) else x[list(perm)]
         return (
             x
             if x is None or isinstance(x, Value)
