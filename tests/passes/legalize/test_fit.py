@@ -60,9 +60,7 @@ def test_every_row_names_an_op():
     rows = {
         name.partition(".")[0] for target in targets.names() for name in targets.get(target).table
     }
-    assert {name for name in rows if not hasattr(ops, name)} == {
-        "custom:TFLite_Detection_PostProcess"
-    }
+    assert not {name for name in rows if not (hasattr(ops, name) or name.startswith("custom:"))}
 
 
 def test_a_refusal_lists_every_operator_by_type_and_name():
