@@ -46,9 +46,22 @@ _LITERT = Runtime(
     gives_inner=True,
     resizes=True,
 )
+_GPU = Runtime("ai_edge_litert.compiled_model", "gpu", ("tflite",), "gpu", scalars_are_vectors=True)
 RUNTIMES = {
     "litert": _LITERT,
     "litert-builtin": _LITERT._replace(options=lambda path: {"xnnpack": False}),
+    "gpu": _GPU,
+    "gpu-only": _GPU._replace(options=lambda path: {"alone": True}),
+    "gpu-float16": _GPU._replace(options=lambda path: {"half": True}, half_precision=True),
+    "micro": Runtime(
+        "tflite_micro.python.tflite_micro.runtime",
+        "micro",
+        ("tflite",),
+        "micro",
+        scalars_are_vectors=True,
+        error_lines=3,
+        install="pip install tflite-micro",
+    ),
     "onert": Runtime(
         "onert.native.libnnfw_api_pybind",
         "onert",

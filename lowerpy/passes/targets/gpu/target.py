@@ -59,6 +59,7 @@ TARGET = Target(
     kernels.KERNELS,
     *kernels.LIMITS,
     format="tflite",
+    runtime="gpu",
     fallback=LITERT,
     prefers=Preferences(rounds_hybrid_data=False),
     tuning=(flow.PASS, narrow.PASS, half.PASS),

@@ -50,6 +50,7 @@ TARGET = Target(
     kernels.KERNELS,
     *kernels.LIMITS,
     format="tflite",
+    runtime="micro",
     keeps=_keeps,
     faults=_FAULTS,
     prefers=Preferences(activations=(DType.INT8, DType.UINT8, DType.INT16)),
