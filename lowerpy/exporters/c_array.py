@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lowerpy.errors import InvalidInput
@@ -77,6 +79,8 @@ def write(model: Model, content: bytes, builtins: Iterable[str], path: Path) -> 
     header = path.with_suffix(".h")
     if not header.name.isprintable() or set(header.name) & set('"\\'):
         raise InvalidInput(f"C++ cannot include a header named {header.name!r}")
+    if header.is_file() and not header.read_bytes().startswith(_HEADER.encode().splitlines()[0]):
+        raise InvalidInput(f"{header} is not lowerpy's, and would be lost; choose another name")
     name = re.sub("[^0-9A-Za-z]+", "_", path.stem).strip("_")
     name = name if name[:1].isalpha() else f"model_{name}".rstrip("_")
     registrations = _registrations(model, builtins)
@@ -102,3 +106,13 @@ def write(model: Model, content: bytes, builtins: Iterable[str], path: Path) -> 
             digits = content[at : at + _BYTES_PER_LINE].hex(",").replace(",", ",0x")
             source.write(f"  0x{digits},\n".encode())
         source.write(b"};\n")
+
+
+@contextmanager
+def as_tflite(path: Path) -> Iterator[Path]:
+    """The array that `write` put in `path`, as a file for a runtime."""
+    digits = path.read_text().rpartition("{")[2].partition("}")[0]
+    with tempfile.TemporaryDirectory(prefix="lowerpy-") as folder:
+        file = Path(folder, "model.tflite")
+        file.write_bytes(bytes.fromhex(digits.replace("0x", "").replace(",", "")))
+        yield file

@@ -59,6 +59,10 @@ def _stack(x: Value, array: Array) -> Array:
     batch = x.shape[0] if x.rank and isinstance(x.shape[0], int) else 1
     rows = array[None] if fits((batch, *array.shape)) else array
     if not (batch and rows.ndim and fits((batch, *rows.shape[1:]))):
+        # Images as the source takes them serve an input that --channels-last has turned.
+        turned = np.moveaxis(array, -3, -1) if array.ndim >= 3 else array
+        if x.rank == 4 and turned.shape[-3:] == x.shape[1:] != array.shape[-3:]:
+            return _stack(x, turned)
         raise InvalidInput(f"input {x} cannot take the shape {list(array.shape)}")
     if len(rows) % batch:  # The first rows fill the last batch.
         rows = rows[np.arange(len(rows) + -len(rows) % batch) % len(rows)]

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from lowerpy.errors import InvalidInput, LowerpyError, within
@@ -122,7 +123,12 @@ def verify_conversion(
     if mode := settings.get("quantize"):
         least = HALVED_SQNR if mode == "float16" else QUANTIZED_SQNR
         shared["min_sqnr"] = least if settings.get("min_sqnr") is None else settings["min_sqnr"]
-    return verify(source, converted, **shared)
+    if Path(converted).suffix.lower() != ".cc":
+        return verify(source, converted, **shared)
+    from lowerpy.exporters import c_array
+
+    with c_array.as_tflite(Path(converted)) as path:
+        return verify(source, path, **shared | {"target": settings.get("target") or "micro"})
 
 
 def _opened(
