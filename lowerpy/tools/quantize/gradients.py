@@ -59,8 +59,10 @@ class _Tracer(Interpreter):
     def probe(self, array: Array, statistics: Statistics) -> Array:
         direction = self.random.integers(0, 2, array.shape, np.int8) * np.float32(2) - 1
         power, signal = statistics.squares.sum() / statistics.runs, without_offset(array)
-        if signal is not array:
-            power *= _power(signal) / _power(array)
+        if signal is not array and (centred := _power(signal)):
+            # An offset common to all classes counts only against the power that includes it.
+            offset = direction.mean(-1, keepdims=True)
+            direction = (direction - offset) * math.sqrt(_power(array) / centred) + offset
         return np.asarray(direction * (1 / math.sqrt(power) if 0 < power < math.inf else 0))
 
     def backward(self, graph: Graph, arrays: Arrays, gradients: Arrays) -> Arrays:

@@ -86,6 +86,7 @@ def _with_dense_blocks(scheme: Scheme, block: int, reasons: dict[Node, str]) -> 
 
 def left_in_float(result: Model, reasons: dict[Node, str]) -> list[str]:
     """What computes in float once the integer operators are made, and why."""
+    reasons = {n: why for n, why in reasons.items() if any(y.dtype.is_float for y in n.outputs)}
     by_origin = {id(node.origin): reason for node, reason in reasons.items() if node.origin}
     by_name = {y.name: reason for node, reason in reasons.items() for y in node.outputs if y.name}
     groups: dict[str, dict[str, str]] = {}
