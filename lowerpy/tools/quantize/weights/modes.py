@@ -46,7 +46,7 @@ def quantize_weights(
             raise Unsupported(f"{context.target.name} has no kernels for 8-bit weights")
         widen_weights(model)
         for graph in model.all_graphs():
-            rewrite(graph, [widen_table, multiply_densely])
+            rewrite(graph, [widen_table])
         share_weights(model, context)
         _store_in_integers(model, context, _BITS[mode], samples, keep_float)
     context.close_findings()
@@ -60,15 +60,6 @@ def widen_table(op: Op, x: Value) -> Value | None:
         return None
     wide = computed(lambda part: part.astype("float32"), table.data)
     return x.node.op(constant(wide, name=table.name), *indices)
-
-
-@rule(ops.MatMul)
-def multiply_densely(op: ops.MatMul, x: Value, w: Value) -> Value | None:
-    """x @ constant matrix  ->  a dense layer, which has kernels for narrow weights."""
-    if op.transpose_a or not families.is_float_constant(w) or w.rank != 2:
-        return None
-    weights = constant(w.data if op.transpose_b else w.data.T, name=w.name)
-    return ops.FullyConnected(keep_dims=True)(x, weights)
 
 
 def _form(family: Family, target: Target, bits: int) -> narrow.Form | None:
