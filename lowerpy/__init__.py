@@ -7,7 +7,7 @@ import importlib
 
 from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported, WillNotRunWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # Spares importing `typing`.
 if TYPE_CHECKING:

@@ -58,6 +58,13 @@ def within(place: object) -> Iterator[None]:
         raise
 
 
+def listing(items: Iterable[object], most: int = 4) -> str:
+    """The first few items and a count of the rest, so that a message stays short."""
+    texts = list(map(str, items))
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a name in a model cannot drive a
     terminal.

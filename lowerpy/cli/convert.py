@@ -13,17 +13,44 @@ from lowerpy.errors import printable
 if TYPE_CHECKING:
     from lowerpy.tools.convert import Conversion
 
+# Each heading of --help, by the first option under it.
+_HEADINGS = {
+    "target": "Target",
+    "input_shapes": "Shapes",
+    "io_type": "Inputs and outputs",
+    "quantize": "Quantization",
+    "data": "Sample data, for --quantize and --verify",
+    "kv_cache": "Language models",
+    "optimize": "Passes",
+    "as_json": "Output",
+}
+
+
+class _Convert(reporting.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: list[tuple[str, list[tuple[str, str]]]] = []
+        for param in self.get_params(ctx):
+            if param.name in _HEADINGS:
+                groups.append((_HEADINGS[param.name], []))
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                groups[-1][1].append(record)
+        for heading, records in groups:
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
 
 def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -> list[str]:
     return [name.strip() for names in lists for name in names.split(",") if name.strip()]
 
 
-@click.command("convert", cls=reporting.Command)
+@click.command("convert", cls=_Convert)
 @click.argument("source", type=options.PATH)
 @click.argument("destination", type=options.PATH)
 @options.target
+@click.option("--strict", is_flag=True, help="Refuse to write a file that the target will not run.")
+@click.option("--verify", is_flag=True, help="Run the source and the result, and compare them.")
 @options.input_shapes
-@decoder_options.options
+@decoder_options.dims
 @options.batch
 @options.io_type
 @options.state
@@ -31,7 +58,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
     "--channels-last", "all_channels_last", is_flag=True, help="Make image inputs and outputs NHWC."
 )
 @click.option(
-    "--channels-last-for", metavar="NAME", multiple=True, help="The same for one input or output."
+    "--channels-last-for", metavar="NAME", multiple=True, help="Make this input or output NHWC."
 )
 @click.option(
     "--inputs", metavar="NAME", multiple=True, help="Start at this tensor. Repeat for more."
@@ -39,15 +66,19 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @click.option(
     "--outputs", metavar="NAME", multiple=True, help="End at this tensor. Repeat for more."
 )
-@click.option(
-    "--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs."
-)
+@decoder_options.fixed_inputs
+@quantize_options
+@ranges_options
+@data_options
+@decoder_options.kv_cache
+@decoder_options.prefill
+@options.optimize
 @click.option(
     "--passes",
     metavar="A,B",
     multiple=True,
     callback=_split,
-    help="The only optional passes to run.",
+    help="Of the optional passes, run only these.",
 )
 @click.option(
     "--skip-pass",
@@ -55,20 +86,15 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
     metavar="NAME",
     multiple=True,
     callback=_split,
-    help="Leave one out.",
+    help="Skip this optional pass. `lowerpy passes` lists them.",
 )
-@quantize_options
-@data_options
-@ranges_options
-@click.option("--strict", is_flag=True, help="Refuse to write a file that the target will not run.")
-@click.option("--verify", is_flag=True, help="Run the source and the result, and compare them.")
 @click.option("--verify-each", is_flag=True, help="Check the IR after each pass.")
 @click.option(
-    "--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each change."
+    "--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each pass."
 )
 @reporting.json_option
 @click.option("-v", "--verbose", is_flag=True, help="Show what each pass did.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only errors, and what will not run.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings.")
 def command(
     source: Path,
     destination: Path,

@@ -32,8 +32,8 @@ def data_options(command: Command) -> Command:
             "--data", type=PATH, help="A folder or file of pictures, WAV audio, .npy or .npz."
         ),
         click.option("--mean", help="Subtract this from pixels, which are 0 to 255.", **numbers),
-        click.option("--std", help="Then divide them by this.", **numbers),
-        click.option("--bgr", is_flag=True, help="The model takes blue first."),
+        click.option("--std", help="Divide pixels by this, after --mean.", **numbers),
+        click.option("--bgr", is_flag=True, help="Feed pictures as BGR instead of RGB."),
     ]
     for option in reversed(options):
         command = option(command)

@@ -1,13 +1,11 @@
 """The options of `convert` that language and speech models call for."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _parse(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> dict[str, Any]:
@@ -23,37 +21,31 @@ def _parse(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> 
     return values
 
 
-_OPTIONS = (
-    click.option(
-        "--dim",
-        "dims",
-        metavar="NAME=N",
-        multiple=True,
-        callback=_parse,
-        help="Pin the dynamic dimensions of this name. Repeat for more.",
-    ),
-    click.option(
-        "--fix-input",
-        "fixed_inputs",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=_parse,
-        help="Make an input a constant: true, 0.5 or [[1,2]]. Repeat for more.",
-    ),
-    click.option(
-        "--kv-cache",
-        metavar="N",
-        type=int,
-        help="Give a decoder a cache of N positions, and prefill and decode entry points.",
-    ),
-    click.option("--prefill", metavar="N", type=int, help="The tokens that prefill takes (64)."),
+dims = click.option(
+    "--dim",
+    "dims",
+    metavar="NAME=N",
+    multiple=True,
+    callback=_parse,
+    help="Pin the dynamic dimensions of this name. Repeat for more.",
 )
-
-
-def options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+fixed_inputs = click.option(
+    "--fix-input",
+    "fixed_inputs",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_parse,
+    help="Make an input a constant: true, 0.5 or [[1,2]]. Repeat for more.",
+)
+kv_cache = click.option(
+    "--kv-cache",
+    metavar="N",
+    type=int,
+    help="Give a decoder a fixed KV cache of N positions, and prefill and decode signatures.",
+)
+prefill = click.option(
+    "--prefill", metavar="N", type=int, help="Tokens for each prefill call; 64 by default."
+)
 
 
 def prepare_verification(source: Path, settings: dict[str, Any]) -> None:

@@ -38,6 +38,12 @@ class _Commands(click.Group):
             else None
         )
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List each command with its whole first sentence, which click would cut to one line."""
+        commands = filter(None, (self.get_command(ctx, name) for name in _COMMANDS))
+        with formatter.section("Commands"):
+            formatter.write_dl([(str(c.name), c.get_short_help_str(200)) for c in commands])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             # The commands print what will not run themselves.
@@ -53,4 +59,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="lowerpy")
 def main() -> None:
-    """Convert TFLite and ONNX models to circle, TFLite and C++, and look inside them."""
+    """Convert TFLite, ONNX and circle models to circle, TFLite and C++, and inspect them."""

@@ -34,12 +34,8 @@ if TYPE_CHECKING:
 )
 @data_options
 @click.option("--strict", is_flag=True, help="Fail a model that the target will not run.")
-@click.option(
-    "--optimize/--no-optimize", default=True, help="Without it, do only what correctness needs."
-)
-@click.option(
-    "--keep-suffix", is_flag=True, help="Write a.onnx as a.onnx.circle, apart from a.tflite's."
-)
+@options.optimize
+@click.option("--keep-suffix", is_flag=True, help="Write a.onnx as a.onnx.circle, not a.circle.")
 @click.option("--force", is_flag=True, help="Convert even what is up to date.")
 @click.option(
     "-j",
@@ -50,7 +46,7 @@ if TYPE_CHECKING:
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 1e6, min_open=True),
-    help="The seconds that a model may take.",
+    help="Fail a model that takes more than this many seconds.",
 )
 @click.option(
     "--report", metavar="FILE.json", type=options.PATH, help="Also write the outcomes as JSON."

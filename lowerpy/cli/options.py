@@ -47,9 +47,7 @@ input_shapes = click.option(
     callback=_parse_shapes,
     help="Pin or change an input's shape; -1 leaves a size as it is. Repeat for more inputs.",
 )
-batch = click.option(
-    "--batch", metavar="N|dynamic", help="Give all inputs this batch size, with samples kept apart."
-)
+batch = click.option("--batch", metavar="N|dynamic", help="Set the batch size of all inputs.")
 io_type = click.option(
     "--io-type",
     metavar="[NAME=]TYPE",
@@ -59,12 +57,15 @@ io_type = click.option(
 state = click.option(
     "--state",
     type=click.Choice(["io", "reset"]),
-    help="Make what the model keeps between calls inputs and outputs, or start each call afresh.",
+    help="Make variables and RNN state inputs and outputs (io), or reset them on every call.",
 )
 target = click.option(
     "--target",
     type=_Targets(),
     help="The runtime that the result is for.",
+)
+optimize = click.option(
+    "--optimize/--no-optimize", default=True, help="Run the optional passes (the default), or none."
 )
 
 

@@ -3,7 +3,7 @@ import click
 
 @click.command("passes")
 def command() -> None:
-    """List the passes in the order in which they first run. Those marked * always run."""
+    """List the passes in order, with * on those that cannot be skipped."""
     from lowerpy.passes.plan import all_passes
 
     labels = {step: step.name + " *" * (not step.optional) for step in all_passes()}

@@ -12,19 +12,19 @@ def quantize_options(command: Command) -> Command:
         click.option(
             "--quantize",
             type=click.Choice(["int8", "mixed", "int16", "w8", "w4", "float16"]),
-            help="Quantize a float model. The first three modes need --data.",
+            help="Quantize a float model. int8, mixed and int16 need --data.",
         ),
         click.option(
             "--min-sqnr",
             metavar="DB",
             type=float,
-            help="Write nothing unless each output reaches this. mixed aims for it, or for 20.",
+            help="Fail unless each output has this SQNR. mixed aims for it (20 by default).",
         ),
         click.option(
             "--keep-float",
             metavar="PATTERN",
             multiple=True,
-            help="Leave the layers of this name or operator in float; * stands for any text.",
+            help="Keep layers with this name or operator in float; * is a wildcard.",
         ),
     ]
     for option in reversed(options):

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
+from lowerpy.errors import listing
 from lowerpy.ir import Node
-
-# A message names this many nodes for each reason.
-NODES_NAMED = 8
 
 
 class Findings:
@@ -21,6 +19,5 @@ class Findings:
 
     def lines(self) -> Iterator[str]:
         for (operator, remark), names in self.groups.items():
-            listed = ", ".join([repr(name) for name in names if name][:NODES_NAMED])
-            more = f" and {len(names) - NODES_NAMED} more" if len(names) > NODES_NAMED else ""
-            yield f"{operator} {listed}{more}".rstrip() + f": {remark}"
+            listed = listing(repr(name) for name in names if name)
+            yield f"{operator} {listed}".rstrip() + f": {remark}"

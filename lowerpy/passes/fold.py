@@ -123,4 +123,4 @@ def merge_common(graph: Graph, context: Context) -> Counter[str]:
 
 FOLD = Pass.per_graph("fold-constants", "compute what depends on constants alone", fold)
 REMOVE_DEAD_CODE = Pass.per_graph("remove-dead-code", "drop what no output needs", remove_dead_code)
-MERGE_COMMON = Pass.per_graph("merge-common", "compute equal expressions once", merge_common)
+MERGE_COMMON = Pass.per_graph("merge-common", "merge common subexpressions", merge_common)

@@ -44,7 +44,7 @@ def cast_real_part(op: ops.Cast, z: Value, *, node: Node, context: Context) -> V
 
 PASS = Pass.of_rules(
     "lower-custom",
-    "known custom operators to plain ops",
+    "replace known custom operators by standard ones",
     [spell_out_custom, unroll_stateless_layer, cast_real_part],
     optional=False,
 )

@@ -28,19 +28,19 @@ def lower_reduce_mean(op: ops.ReduceMean, x: Value, *, node: Node) -> Value:
 
 LOWER_ELEMENTWISE = Pass.of_rules(
     "lower-elementwise",
-    "n-ary Elementwise to a chain of binary ops",
+    "split n-ary Elementwise into binary ops",
     [chain_elementwise],
     optional=False,
 )
 LOWER_REDUCE = Pass.of_rules(
     "lower-reduce",
-    "Reduce and ReduceMean to TensorReduce and a reshape",
+    "rewrite Reduce and ReduceMean as TensorReduce",
     [lower_reduce, lower_reduce_mean],
     optional=False,
 )
 LOWER_LEGACY = Pass.of_rules(
     "lower-legacy",
-    "Gemm, Pool, BiasAdd and the layout codecs to canonical ops",
+    "rewrite Gemm, Pool, BiasAdd and layout ops as canonical ops",
     [expanding(ops.Legacy, name="expand_legacy")],
     optional=False,
 )
@@ -54,7 +54,7 @@ def expand_composite(op: Op, *inputs: Value | None, node: Node, target: Target) 
 
 LOWER_COMPOSITES = Pass.of_rules(
     "lower-composites",
-    "attention and functions such as Mish to their formulas",
+    "expand attention and functions such as Mish",
     [expand_composite],
     optional=False,
 )

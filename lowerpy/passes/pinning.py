@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from lowerpy.errors import InvalidInput
+from lowerpy.errors import InvalidInput, listing
 from lowerpy.ir import Model, Size, TensorType, Value
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.shapes import retype
@@ -49,16 +49,18 @@ def pin_batch(model: Model, context: Context) -> Counter[str]:
         if dynamic := [x for x, type in zip(graph.inputs, types) if not type.is_static]:
             raise InvalidInput(
                 f"{context.target.name} needs fixed shapes: "
-                f"give --input-shape for {', '.join(map(str, dynamic))}"
+                f"give --input-shape for {listing(dynamic)}"
             )
         pinned |= {repr(x.name): None for x in graph.inputs if not x.type.is_static}
         retype(graph, types, context.notes)
     if pinned:
         context.notes.append(
-            f"{context.target.name} needs fixed shapes, so the batch of {', '.join(pinned)} is 1; "
+            f"{context.target.name} needs fixed shapes, so the batch of {listing(pinned)} is 1; "
             "--input-shape sets another"
         )
     return +Counter(pinned=len(pinned))
 
 
-PASS = Pass("pin-batch", "a dynamic batch to 1, where shapes have to be fixed", pin_batch, False)
+PASS = Pass(
+    "pin-batch", "pin a dynamic batch to 1 if the target needs fixed shapes", pin_batch, False
+)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported
+from lowerpy.errors import InvalidInput, InvalidModel, LowerpyError, Unsupported, listing
 from lowerpy.ir import (
     DType,
     Graph,
@@ -151,7 +151,7 @@ def _set_batch(entry: Entry, new: Size, state: Container[str], notes: list[str])
     olds = {_first_size(x.type) for x in graph.inputs if x.name not in state} - {None}
     fixed = {size for size in olds if isinstance(size, int)}
     if not olds or (fixed and len(olds) > 1):
-        listed = ", ".join(map(str, graph.inputs))
+        listed = listing(graph.inputs)
         raise InvalidInput(f"no batch is on axis 0 of all of {listed}; use --input-shape")
     places = [at for at, x in enumerate(graph.inputs) if x.type.shape and x.shape[0] in olds]
     places += [at for at, x in enumerate(graph.inputs) if x.name in state and at not in places]
@@ -177,7 +177,7 @@ def _set_batch(entry: Entry, new: Size, state: Container[str], notes: list[str])
 
 
 def _no_such_input(name: str, inputs: Sequence[Value]) -> InvalidInput:
-    known = ", ".join(repr(x.name) for x in inputs)
+    known = listing((repr(x.name) for x in inputs), 12)
     return InvalidInput(f"the model has no input {name!r}; its inputs are {known}")
 
 

@@ -1,6 +1,4 @@
-"""What lowerpy reads and what each target runs, as Markdown made from the tables that conversions
-use.
-"""
+"""What lowerpy reads and what each target runs, as Markdown made from the code's own tables."""
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,13 +15,11 @@ _INTRODUCTION = """\
 This page is the output of `lowerpy ops`. [targets.md](targets.md) explains how a model is
 fitted to a target.
 
-`i8` is a plain type and `qi8` a quantized one. `f32*qi8` is float data with int8 weights."""
+`i8` is a plain type and `qi8` a quantized one. `f32*qi8` is float activations with int8 weights."""
 
 
 def describe(target: str | None = None) -> str:
-    """One target's table, or else the operators of every source format and the tables of all
-    targets.
-    """
+    """One target's tables, or else the operators of every source format and every target."""
     if target:
         return "\n\n".join(_target_section(targets.get(target))) + "\n"
     from lowerpy.importers import onnx
@@ -77,9 +73,11 @@ def _target_section(target: Target) -> Iterator[str]:
     yield "These have no kernel in the table, and are rewritten where that is possible:"
     yield _listed(lacking)
     if target.faults:
-        yield f"### Faults that {target.name} files keep clear of"
+        yield f"### Runtime faults and their workarounds: {target.name}"
         yield _table(
-            ("Fault", "lowerpy writes"), [fault[:2] for fault in target.faults], aligned=False
+            ("Fault", "What lowerpy writes instead"),
+            [fault[:2] for fault in target.faults],
+            aligned=False,
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lowerpy.errors import InvalidInput
+from lowerpy.errors import InvalidInput, listing
 from lowerpy.ir import Model, edit
 from lowerpy.ir.entries import ends_named, entry_points
 from lowerpy.passes import fold
@@ -78,7 +78,7 @@ def fix_inputs(model: Model, values: Mapping[str, ArrayLike], context: Context) 
         if np.asarray(data).dtype.kind not in "biuf":
             raise InvalidInput(f"the input {name!r} takes numbers, not {data!r}")
         if not (found := ends_named(model, name)):
-            known = ", ".join(repr(x.name) for graph in model.graphs for x in graph.inputs)
+            known = listing((repr(x.name) for graph in model.graphs for x in graph.inputs), 12)
             raise InvalidInput(f"the model has no input {name!r}; its inputs are {known}")
         for graph, at in found:
             entry = entry_points(model)[model.graphs.index(graph)]
@@ -90,4 +90,4 @@ def fix_inputs(model: Model, values: Mapping[str, ArrayLike], context: Context) 
             for output in empty:
                 edit.drop_output(model, output, signature=key)
             if empty:
-                context.notes.append(f"left out the outputs that are empty: {', '.join(empty)}")
+                context.notes.append(f"left out the outputs that are empty: {listing(empty)}")

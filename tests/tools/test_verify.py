@@ -61,7 +61,7 @@ def test_a_corrupted_weight_fails_and_its_layer_is_named(tmp_path, source, layer
     done = CliRunner().invoke(
         main, ["verify", str(MODELS / source), str(corrupt(path, node.inputs[1].data))]
     )
-    (line,) = (line for line in done.output.splitlines() if "first part at" in line)
+    (line,) = (line for line in done.output.splitlines() if "first layer that" in line)
     assert done.exit_code == 1
     assert repr(node.inputs[1].name) in line
     assert repr(node.output.name.partition("@")[0]) in line

@@ -5,7 +5,15 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lowerpy.errors import InvalidModel, LowerpyError, NotKnown, Unsupported, printable, within
+from lowerpy.errors import (
+    InvalidModel,
+    LowerpyError,
+    NotKnown,
+    Unsupported,
+    listing,
+    printable,
+    within,
+)
 from lowerpy.importers.onnx import functions, handlers, order
 from lowerpy.importers.onnx.external import ExternalData
 from lowerpy.importers.onnx.proto import (
@@ -130,10 +138,7 @@ class _Reader(Translator):
             groups.setdefault((node.op_type, reason), []).append(repr(order.name_of(node)))
         lines = []
         for (operator, reason), names in groups.items():
-            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-            lines.append(
-                printable(f"  {operator} {', '.join(names[:_NAMES_SHOWN])}{more}: {reason}")
-            )
+            lines.append(printable(f"  {operator} {listing(names, _NAMES_SHOWN)}: {reason}"))
         return "\n".join(["these operators cannot be imported:", *lines])
 
 

@@ -77,7 +77,7 @@ FIX_CACHE = Pass(
 )
 JOIN_ENTRIES = Pass(
     "join-entries",
-    "leave only prefill and decode, as branches of one graph where a runtime calls one",
+    "finish --kv-cache; for onert, join prefill and decode",
     join_entries,
     optional=False,
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from lowerpy.errors import Unsupported, within
+from lowerpy.errors import Unsupported, listing, within
 from lowerpy.ir import Array, Graph, Node, Value, constant, ops
 from lowerpy.ir.graph import nodes_behind
 from lowerpy.ir.interpreter import Interpreter
@@ -34,7 +34,7 @@ class Decoder:
         if len(growing) > 1 or isinstance(growing[0].shape[1], int):
             raise Unsupported(
                 "besides its cache, mask and positions, one input has to take any number of "
-                f"tokens, and --dim has to fix the others; it has {', '.join(map(str, growing))}"
+                f"tokens, and --dim has to fix the others; it has {listing(growing)}"
             )
         self.tokens = growing[0]
         if isinstance(batch := self.tokens.shape[0], int) and batch != 1:

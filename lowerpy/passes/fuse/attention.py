@@ -68,7 +68,7 @@ def fuse_attention(graph: Graph, context: Context) -> Counter[str]:
 
 ATTENTION = Pass.per_graph(
     "fuse-attention",
-    "grouped heads and rotary embeddings, and one copy of each dynamic size",
+    "fuse grouped-query attention and rotary embeddings",
     fuse_attention,
     exchanges=True,
 )

@@ -31,13 +31,15 @@ def _fusing(name: str, description: str, rules: Sequence[Rule]) -> Pass:
 # Whole formulas go first, since folding a constant into a layer would take a piece out of them.
 FUNCTIONS = _fusing(
     "fuse-functions",
-    "spelled-out activations, powers, softmax and norms to the target's operators",
+    "fuse decomposed activations, powers, softmax and norms",
     functions.RULES + norms.RULES,
 )
 MATMUL = Pass.per_graph(
     "fuse-matmul",
-    "matrix products to dense layers, and transposes into their flags",
+    "turn matmuls into dense layers, and absorb transposes",
     matmul.fuse_matmul,
 )
-LAYERS = _fusing("fuse-layers", "scales, biases, activations and padding into layers", layers.RULES)
+LAYERS = _fusing(
+    "fuse-layers", "fold scales, biases, activations and padding into layers", layers.RULES
+)
 PASSES = (FUNCTIONS, MATMUL, LAYERS)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.errors import InvalidInput, Unsupported, within
+from lowerpy.errors import InvalidInput, Unsupported, listing, within
 from lowerpy.ir import (
     Array,
     DType,
@@ -295,7 +295,7 @@ def lower_state(model: Model, context: Context) -> Counter[str]:
         context.state_pairs[variable.name + NEXT] = variable.name
     if carried:
         context.notes.append(
-            f"state goes in as {', '.join(map(repr, context.state))}, after the other inputs, "
+            f"state goes in as {listing(map(repr, context.state))}, after the other inputs, "
             f"and comes out as NAME{NEXT} in the same order"
         )
     return Counter(variables=len(variables)) + shapes.set_batch(model, context)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.errors import InvalidInput
+from lowerpy.errors import InvalidInput, listing
 from lowerpy.ir import Array, DType, Graph, Model, Node, Quantization, TensorType, Value, build, ops
 from lowerpy.ir.entries import ends_named, entry_points
 from lowerpy.ir.graph import nodes_behind
@@ -94,7 +94,7 @@ def _named(model: Model, name: str, dtype: DType) -> list[End]:
         for graph, at in ends_named(model, name, outputs=is_output)
     ]
     if not ends:
-        known = ", ".join(repr(end.name) for end in _all_ends(model))
+        known = listing((repr(end.name) for end in _all_ends(model)), 12)
         raise InvalidInput(f"the model has no input or output {name!r} to retype; it has {known}")
     for end in ends:
         value = end.value
@@ -206,7 +206,7 @@ def _saturates(node: Node) -> bool:
 def _retype(types: Mapping[End, TensorType], context: Context) -> Counter[str]:
     if types:
         changes = (f"{end} to {type.with_shape(None)}" for end, type in types.items())
-        context.notes.append(f"retyped {', '.join(changes).replace('[*]', '')}")
+        context.notes.append(f"retyped {listing(changes, 8).replace('[*]', '')}")
     for end, type in types.items():
         if not end.is_output and end.name in context.state:
             first = context.state[end.name]

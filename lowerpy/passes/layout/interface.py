@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lowerpy.errors import InvalidInput
+from lowerpy.errors import InvalidInput, listing
 from lowerpy.ir import Graph, Model, Value, build, ops
 from lowerpy.ir.entries import ends_named
 from lowerpy.ir.op import Permutation
@@ -32,7 +32,7 @@ def turn_interface(model: Model, context: Context) -> Counter[str]:
     for graph, turned in chosen.items():
         _turn(graph, turned)
     turned = [name for names in chosen.values() for name in names]
-    context.notes.append(f"turned to channels-last: {', '.join(map(repr, turned)) or 'nothing'}")
+    context.notes.append(f"made channels-last: {listing(map(repr, turned)) or 'nothing'}")
     return +Counter(turned=len(turned))
 
 
@@ -47,8 +47,8 @@ def _find(model: Model, name: str) -> list[tuple[Graph, str]]:
         (graph, len(graph.inputs) + at) for graph, at in ends_named(model, name, outputs=True)
     ]
     if not found:
-        known = ", ".join(repr(own) for graph in model.graphs for own, _ in _interface(graph))
-        raise InvalidInput(f"the model has no input or output {name!r} to turn; it has {known}")
+        known = listing((repr(own) for graph in model.graphs for own, _ in _interface(graph)), 12)
+        raise InvalidInput(f"the model has no input or output {name!r}; it has {known}")
     ends = [(graph, *_interface(graph)[at]) for graph, at in found]
     for _, _, value in ends:
         if len(value.type.shape or ()) < 3:

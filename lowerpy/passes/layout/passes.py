@@ -47,11 +47,11 @@ def permute_weights(graph: Graph, context: Context) -> Counter[str]:
 
 PASS = Pass("layout", "choose the axis orders that need the fewest transposes", choose_layout)
 PERMUTE_WEIGHTS = Pass.per_graph(
-    "permute-weights", "transposes of channels into a layer's weights", permute_weights
+    "permute-weights", "fold channel permutations into weights", permute_weights
 )
 CHANNELS_LAST = Pass(
     "channels-last",
-    "turn image inputs and outputs to NHWC, on request",
+    "apply --channels-last to inputs and outputs",
     turn_interface,
     optional=False,
 )

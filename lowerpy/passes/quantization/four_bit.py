@@ -153,6 +153,4 @@ def keep_narrow(model: Model, context: Context) -> Counter[str]:
     return fired
 
 
-PASS = Pass(
-    "keep-four-bits", "4- and 8-bit matrices to the target's dense and lookup kernels", keep_narrow
-)
+PASS = Pass("keep-four-bits", "keep 4- and 8-bit matrices and embeddings quantized", keep_narrow)

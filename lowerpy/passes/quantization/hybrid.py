@@ -161,7 +161,7 @@ def _in_floats(product: Node, trail: Trail, factors: list[Value], target: Target
 
 PASS = Pass.of_rules(
     "make-hybrid",
-    "dynamically quantized products to hybrid operators",
+    "turn dynamic quantization into hybrid operators",
     [make_hybrid],
     exchanges=True,
 )

@@ -175,7 +175,7 @@ def make_integer_ops(graph: Graph, context: Context) -> Counter[str]:
 
 PASS = Pass.per_graph(
     "make-integer",
-    "dequantize, op, quantize to one integer operator",
+    "turn each QDQ pattern into an integer operator",
     make_integer_ops,
     exchanges=True,
 )

@@ -225,7 +225,7 @@ HOISTING = [skip_lossless_step, drop_saturated_clamp, hoist_quantize]
 
 PASS = Pass.per_graph(
     "sink-dequantize",
-    "move and look up quantized and float16 data before widening it",
+    "dequantize after gathers and reshapes instead of before",
     sink,
     exchanges=True,
 )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.errors import InvalidInput
+from lowerpy.errors import InvalidInput, listing
 from lowerpy.ir import Array, Graph, Model, Shape, Value
 from lowerpy.ir.interpreter import real_numbers
 
@@ -126,7 +126,7 @@ def _ends(
                 if sorted(own) == sorted(names)
                 else "those of a part of the source"
             )
-            notes.append(f"the {kind}s are {how}: {', '.join(map(repr, names))}")
+            notes.append(f"the {kind}s are {how}: {listing(map(repr, names))}")
         elif len(own) == len(names):
             notes.append(f"the {kind}s have other names, and are paired by position")
         else:

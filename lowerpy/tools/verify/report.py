@@ -72,11 +72,11 @@ class Verification:
         for y in self.outputs:
             lines.append(f"{'FAIL' if y.differs else '?' if y.doubt else 'ok':4}  {y.name!r}: {y}")
         if self.parting:
-            lines.append(f"FAIL  the models first part at {self.parting}")
+            lines.append(f"FAIL  the first layer that differs is {self.parting}")
         elif self.layers:
             lines.append(f"      {_count(self.layers, 'tensor')} compared layer by layer")
         if worst := self.worst_layers():
-            lines.append("      the layers that lose most:")
+            lines.append("      layers with the lowest SQNR:")
             lines += [f"      {each.sqnr:6.1f} dB  {name!r}" for name, each in worst]
         refusals = [f"the converted model does not run: {why}" for why in self.will_not_run]
         lines += [f"FAIL  {fault}" for fault in dict.fromkeys(refusals + self.faults)]
@@ -84,7 +84,7 @@ class Verification:
         if len(self.unreached) > _LISTED:
             notes.append(f"no call reached {len(self.unreached) - _LISTED} more branches")
         if self.passed_over:
-            notes.append(f"passed over {_count(self.passed_over, 'other file')} in the data")
+            notes.append(f"skipped {_count(self.passed_over, 'other file')} in the data")
         lines += [f"note: {note}" for note in notes]
         return "\n".join(map(printable, [*lines, self._conclusion()]))
 

@@ -164,4 +164,9 @@ def settle_partition(model: Model, context: Context) -> Counter[str]:
     return widened
 
 
-PASS = Pass("settle-partition", "for gpu, what else keeps work on the CPU", settle_partition, False)
+PASS = Pass(
+    "settle-partition",
+    "for gpu, mend or report what splits the GPU partition",
+    settle_partition,
+    False,
+)

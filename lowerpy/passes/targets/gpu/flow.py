@@ -110,7 +110,7 @@ def write_out(graph: Graph, context: Context) -> Counter[str]:
 
 PASS = Pass.per_graph(
     "write-out-flow",
-    "for gpu, loops of known length step by step, and branches to selects",
+    "for gpu, unroll loops and turn branches into selects",
     write_out,
     optional=False,
 )

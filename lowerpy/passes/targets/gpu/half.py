@@ -166,5 +166,5 @@ def suit_float16(graph: Graph, context: Context) -> Counter[str]:
 
 
 PASS = Pass.per_graph(
-    "suit-float16", "for gpu, masks, epsilons and sums of squares within float16", suit_float16
+    "suit-float16", "for gpu, keep masks, epsilons and norms in float16's range", suit_float16
 )

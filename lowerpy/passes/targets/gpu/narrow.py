@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from lowerpy.errors import listing
 from lowerpy.ir import DType, Graph, Node, Op, Value, build, constant, ops
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.ranges import INT32_MAX, reach
@@ -54,9 +55,9 @@ def narrow(graph: Graph, context: Context) -> Counter[str]:
     fired = rewrite(graph, [compute_in_int32], context)
     if used := [repr(x.name) for x, cast in casts.items() if cast.uses]:
         context.notes.append(
-            f"the CPU casts {', '.join(used)} from int64 to int32, so the values have to fit int32"
+            f"the CPU casts {listing(used)} from int64 to int32, so the values have to fit int32"
         )
     return fired
 
 
-PASS = Pass.per_graph("narrow-int64", "for gpu, int64 to int32", narrow, optional=False)
+PASS = Pass.per_graph("narrow-int64", "for gpu, narrow int64 to int32", narrow, optional=False)

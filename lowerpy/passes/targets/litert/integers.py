@@ -57,7 +57,7 @@ def suit_integers(graph: Graph, context: Context) -> Counter[str]:
 
 PASS = Pass.per_graph(
     "suit-xnnpack-integers",
-    "for litert, weights in int8 and rescaling in float",
+    "for litert, store weights as int8 and rescale in float",
     suit_integers,
     exchanges=True,
 )

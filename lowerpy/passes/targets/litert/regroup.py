@@ -331,7 +331,7 @@ def regroup(model: Model, context: Context) -> Counter[str]:
 
 PASS = Pass(
     "regroup-pixels",
-    "fill the vector lanes of layers with few channels, for LiteRT",
+    "for litert, vectorize convolutions with few channels",
     regroup,
     exchanges=True,
 )

@@ -148,4 +148,4 @@ RULES = [
     _FOLD_FILTERS,
     pad_pool_with_zeros,
 ]
-PASS = Pass.of_rules("suit-xnnpack", "for litert, the spellings that XNNPACK takes", RULES)
+PASS = Pass.of_rules("suit-xnnpack", "for litert, use the forms that XNNPACK accelerates", RULES)

@@ -170,7 +170,7 @@ def pool_for_maximum(op: ops.TensorReduce, x: Value, *, node: Node) -> Value | N
 
 PASS = Pass.of_rules(
     "stay-in-integers",
-    "for micro, functions between Dequantize and Quantize to integer operators",
+    "for micro, replace float islands by integer operators",
     [keep_in_integers, pool_for_maximum],
     exchanges=True,
 )

@@ -194,4 +194,4 @@ def fuse(graph: Graph, context: Context) -> Counter[str]:
     return fired + fold.remove_dead_code(graph, context) if fired else fired
 
 
-PASS = Pass.per_graph("fuse-lstm", "for micro, a spelled-out LSTM to one operator", fuse)
+PASS = Pass.per_graph("fuse-lstm", "for micro, fuse an unrolled LSTM into one operator", fuse)

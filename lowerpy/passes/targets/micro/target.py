@@ -35,7 +35,7 @@ def _keeps(node: Node, is_made_for_it: bool) -> bool:
 
 
 _FIRST_ENTRY = Pass(
-    "keep-first-signature", "for micro, drop what cannot be called", keep_first_entry, False
+    "keep-first-signature", "for micro, drop all signatures but the first", keep_first_entry, False
 )
 _FAULTS = (
     Fault("It crashes on a file with several signatures", "only the first, with a note"),

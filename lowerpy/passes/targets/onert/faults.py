@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 
+from lowerpy.errors import listing
 from lowerpy.ir import DType, Graph, Model, Node, Op, Value, build, constant, ops
 from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.folding import folded
@@ -183,8 +184,10 @@ def _declare_plain_outputs(model: Model) -> list[str]:
     if late:
         model.extra = {**model.extra, "plain_outputs": late}
     names = [repr(graph.output_names[at]) for at in late if not graph.outputs[at].type.is_static]
-    reason = "since onert fails on a dynamic output whose shape only the run tells"
-    return [f"the file gives 1 for the dynamic sizes of {', '.join(names)}, {reason}"] * bool(names)
+    reason = "as onert requires; read their real shapes after each run"
+    return [f"the file declares 1 for the dynamic sizes of {listing(names)}, {reason}"] * bool(
+        names
+    )
 
 
 def _declare_plain_signatures(model: Model) -> Iterator[str]:
