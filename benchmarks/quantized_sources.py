@@ -7,7 +7,12 @@ grows by a token a call. Times are the median CPU time of a call, with the resiz
 
 SmolLM2-135M-Instruct, on an AMD EPYC with AVX-512 VNNI that other jobs were using too:
 
-PENDING
+| Source                       | onnxruntime     | LiteRT          | onert           |
+|------------------------------|-----------------|-----------------|-----------------|
+| float                        | 653 MB, 21.3 ms | 539 MB, 17.9 ms | 539 MB, 28.9 ms |
+| int8, by `quantize_dynamic`  | 165 MB, 10.8 ms | 165 MB, 9.2 ms  | 181 MB, 16.0 ms |
+| `MatMulNBits`, 4 bits        | 199 MB, 13.5 ms | 196 MB, 11.6 ms | 190 MB, 11.0 ms |
+| onnxruntime-genai 0.11, int4 | 104 MB, 5.7 ms  | 102 MB, 12.4 ms | 95 MB, 13.1 ms  |
 """
 
 import argparse
@@ -15,12 +20,13 @@ import os
 import statistics
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 import lowerpy
-from lowerpy.tools.runtimes.drivers import litert, onert
+from lowerpy.tools.runtimes.table import RUNTIMES
 
 TOKENS = 48
 
@@ -54,14 +60,13 @@ def on_onnxruntime(path):
 
 
 def on_device_runtime(path):
-    if path.suffix == ".tflite":
-        from ai_edge_litert import interpreter as module
-    else:
-        from onert.native import libnnfw_api_pybind as module
-    driver = litert if path.suffix == ".tflite" else onert
+    runtime = RUNTIMES["litert" if path.suffix == ".tflite" else "onert"]
+    module = import_module(runtime.module)
+    driver = import_module(f"lowerpy.tools.runtimes.drivers.{runtime.driver}")
 
     def run(requests):
-        for outputs, _ in driver.run(module, str(path), ((None, x) for x in requests), ()):
+        keyed = ((None, arrays) for arrays in requests)
+        for outputs, _ in driver.run(module, str(path), keyed, (), **runtime.options(path)):
             yield [array for _, array in outputs]
 
     return run
