@@ -5,6 +5,10 @@
 #include <fstream>
 #include <new>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace lowerpy {
 namespace {
 
@@ -56,7 +60,14 @@ Runtime::Runtime(const std::string& params_path, Layout layout, std::vector<Tens
 }
 
 Runtime::Memory Runtime::allocate(std::size_t bytes) {
-  return Memory(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
+  Memory memory(static_cast<std::byte*>(::operator new(bytes, kAlignment)));
+#ifdef MADV_HUGEPAGE
+  // A run reads all the weights, and with small pages it waits on the page table. This is only advice.
+  constexpr std::size_t kHugePage = 2 << 20;
+  void* start = memory.get();
+  if (std::align(kHugePage, kHugePage, start, bytes)) madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  return memory;
 }
 
 void Runtime::Free::operator()(std::byte* memory) const { ::operator delete(memory, kAlignment); }
