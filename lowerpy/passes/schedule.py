@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lowerpy.ir import Graph, Model, Node, Value
+import numpy as np
+
+from lowerpy.ir import Array, Graph, Model, Node, Value
 from lowerpy.passes.manager import Context, Pass
 
 # The search keeps this many partial orders at most, and fewer where that would take over EFFORT
@@ -44,6 +46,14 @@ def peak(graph: Graph, nodes: Sequence[Node]) -> int:
         changes[life.first + 1] += byte_size(x)
         changes[life.last + 2] -= byte_size(x)
     return max(itertools.accumulate(changes))
+
+
+def lowest_gap(offsets: Array, sizes: Array, size: int) -> int:
+    """The lowest offset at which `size` bytes fit between these blocks."""
+    order = offsets.argsort()
+    starts = np.concatenate([[0], np.maximum.accumulate((offsets + sizes)[order])])
+    fits = np.append(offsets[order] - starts[:-1] >= size, True)
+    return int(starts[fits.argmax()])
 
 
 class _Partial(NamedTuple):

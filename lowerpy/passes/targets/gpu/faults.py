@@ -9,12 +9,13 @@ import numpy as np
 from lowerpy.ir import DType, Graph, Model, Node, Op, Value, build, constant, ops
 from lowerpy.ir.entries import entry_points
 from lowerpy.ir.folding import constant_results
+from lowerpy.passes.legalize import rounding
 from lowerpy.passes.legalize.faults import Output
 from lowerpy.passes.manager import Context, Pass
 from lowerpy.passes.rules import rewrite, rule
 from lowerpy.passes.target import Fault, Target
 from lowerpy.passes.targets.gpu.images import RANK, is_fixed, raised
-from lowerpy.passes.targets.litert import faults as on_cpu
+from lowerpy.passes.targets.litert import faults as on_cpu, values
 
 _OF_CPU_OPERATORS = {
     on_cpu.size_branches_late,
@@ -100,16 +101,22 @@ FAULTS = (
         "a copy",
         (copy_shared_memory,),
     ),
+    Fault("`QUANTIZE` rounds halves away from zero", "a `ROUND`", (rounding.round_ties_to_even,)),
+    Fault(
+        "It finds no NaN in a fully masked row", "a test of each mask", (values.find_masked_rows,)
+    ),
+    Fault("`RESHAPE` miscomputes a change of quantization", "arithmetic"),
     Fault("Below rank 4, many operators work along the wrong axis", "rank 4 throughout"),
     Fault("`LEAKY_RELU` is wrong for a slope outside 0 to 1", "its formula"),
     Fault("`POW` drops the sign of its base", "a product with that sign"),
     Fault("`REVERSE_V2` mixes up channels", "`GATHER`"),
+    Fault("`TOPK_V2` gives wrong values for most widths", "rank 5, which stays on the CPU"),
     Fault("`CUMSUM` ignores its options", "flips and shifts"),
     Fault("`FULLY_CONNECTED` is wrong with computed weights", "`BATCH_MATMUL`"),
     Fault("`PADV2` with infinity does not compile, and gives zeros", "`CONCATENATION`"),
     Fault("`TRANSPOSE_CONV` shifts its result under SAME padding", "VALID, and a slice"),
     Fault("A 1x1 convolution with int8 weights ignores its groups", "one for each group"),
-    Fault("A `WHILE` gives wrong results", "each step, if their number is known"),
+    Fault("`DYNAMIC_UPDATE_SLICE` writes to the wrong place below rank 4, as in loops", "rank 4"),
     Fault(
         "It merges a pad into the next pool, convolution or sum, whatever the pad's value",
         "a copy between them",

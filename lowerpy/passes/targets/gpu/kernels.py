@@ -129,7 +129,7 @@ KERNELS = _at_rank_four(
         runs("EltwiseSin EltwiseCos EltwiseFloor EltwiseCeil EltwiseRound EltwiseSign", "f32"),
         runs("EltwiseExp EltwiseLog EltwiseSqrt EltwiseRsqrt EltwiseSquare ELU", "f32"),
         runs("EltwiseAbs EltwiseNeg", "f32 i32"),
-        runs("ReLU ReLU6 ReLUN1To1 ReLU0To1 HardSwish GELU", REALS),
+        runs("ReLU ReLU6 ReLUN1To1 HardSwish GELU", REALS),
         runs("LeakyReLU", REALS, _GENTLE),
         runs("Tanh Sigmoid", REALS, limits.FIXED_SCALE),
         runs("EltwiseNot EltwiseAnd EltwiseOr", "bool"),

@@ -6,6 +6,7 @@ import numpy as np
 
 from lowerpy.ir import Activated, Composite, DType, Node, Op, Value, build, ops
 from lowerpy.ir.build import ints
+from lowerpy.ir.quantization import BYTES
 from lowerpy.passes.legalize import indexing, quantized
 from lowerpy.passes.rules import Note, rule
 from lowerpy.passes.targets.gpu.images import RANK, raised
@@ -19,7 +20,7 @@ def reshape_for_squeeze(op: Op, x: Value, *, node: Node) -> Value:
     return build.reshape(x, node.output.static_shape)
 
 
-def spans(node: Node[ops.TensorStridedSlice]) -> list[range]:
+def _spans(node: Node[ops.TensorStridedSlice]) -> list[range]:
     """The indices that a slice with one entry for each axis takes along each."""
     x, *bounds = node.inputs
     index = node.op.index(*(vector.ints() for vector in bounds))
@@ -32,7 +33,7 @@ def slice_forwards(op: ops.TensorStridedSlice, x: Value, *bounds: Value, node: A
     """Any slice  ->  one of rank 4 with plain bounds, reversed where it ran backwards."""
     if op.ellipsis_mask or op.new_axis_mask or bounds[0].size != x.rank or x.rank > RANK:
         return None
-    taken = [range(1)] * (RANK - x.rank) + spans(node)
+    taken = [range(1)] * (RANK - x.rank) + _spans(node)
     backwards = tuple(axis for axis, span in enumerate(taken) if span.step < 0 and len(span) > 1)
     steps = [abs(span.step) if len(span) > 1 else 1 for span in taken]
     starts, lengths = [min(span[0], span[-1]) for span in taken], list(map(len, taken))
@@ -173,3 +174,26 @@ def compute_bytes_in_float(op: Op, *inputs: Any, node: Node, note: Note) -> Any:
     if any(x.dtype is DType.INT16 for x in (*node.operands, *node.outputs)):
         return None
     return quantized.compute_in_float.function(op, *inputs, node=node, note=note)
+
+
+@rule(ops.TensorReinterpret, quantized=True)
+def reinterpret_by_arithmetic(op: ops.TensorReinterpret, x: Value) -> Value | None:
+    """Bytes under another scale  ->  their stored numbers as floats, and back."""
+    if x.dtype not in BYTES or not all(q.per_tensor for q in (x.quant, op.quant) if q):
+        return None
+    steps = ops.Dequantize()(x) if x.quant else build.cast(x, DType.FLOAT32)
+    if x.quant:
+        steps = ops.EltwiseRound()(steps / x.quant.scale.item()) + x.quant.zero_point.item()
+    if op.quant is None:
+        return build.cast(steps, x.dtype)
+    real = (steps - op.quant.zero_point.item()) * op.quant.scale.item()
+    return ops.Quantize(x.dtype, op.quant)(real)
+
+
+@rule(ops.TensorTopK, quantized=True)
+def keep_on_the_cpu(op: Op, x: Value, k: Value, *, node: Node) -> list[Value] | None:
+    """TopK  ->  the same at rank 5, which the accelerator declines instead of miscomputing."""
+    if x.rank > RANK:
+        return None
+    results = node.rebuilt(build.with_rank(x, RANK + 1), k)
+    return [build.squeeze(y, range(RANK + 1 - x.rank)) for y in results]

@@ -20,6 +20,8 @@ from lowerpy.passes.targets.litert.target import TARGET as LITERT
 _REWRITES = (
     storage.rearrange_stored_weights,
     storage.hoist_reinterpret,
+    rewrites.reinterpret_by_arithmetic,
+    rewrites.keep_on_the_cpu,
     rewrites.reshape_for_squeeze,
     rewrites.broadcast_by_tiling,
     rewrites.reverse_by_gathering,

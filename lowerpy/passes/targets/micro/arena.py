@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 from flatbuffers import flexbuffers
 
 from lowerpy.ir import DType, Graph, Model, Node, Op, Value, ops
-from lowerpy.passes.schedule import Life, byte_size, lives
+from lowerpy.passes.schedule import Life, byte_size, lives, lowest_gap
 
 ALIGNMENT = 16
 # Measured: the allocator's own bytes, and those of each tensor, operator and input or output.
@@ -71,19 +72,13 @@ def _prepared(node: Node) -> int:
 
 def _planned(blocks: list[tuple[int, Life]]) -> int:
     """Micro's planner: largest first, each in the lowest gap among those alive with it."""
-    at_step: dict[int, list[tuple[int, int]]] = {}
-    total = 0
-    for size, life in reversed(sorted(blocks, key=lambda block: block[0])):  # noqa: C413
-        steps = range(life.first, life.last + 1)
-        offset = 0
-        for start, end in sorted({rival for step in steps for rival in at_step.get(step, ())}):
-            if start - offset >= size:
-                break
-            offset = max(offset, end)
-        for step in steps:
-            at_step.setdefault(step, []).append((offset, offset + size))
-        total = max(total, offset + size)
-    return total
+    ordered = sorted(blocks, key=lambda block: block[0])[::-1]
+    sizes, first, last = np.array([(size, *life) for size, life in ordered], int).reshape(-1, 3).T
+    offsets = np.zeros_like(sizes)
+    for at, size in enumerate(sizes.tolist()):
+        rivals = np.flatnonzero((first[:at] <= last[at]) & (last[:at] >= first[at]))
+        offsets[at] = lowest_gap(offsets[rivals], sizes[rivals], size)
+    return int((offsets + sizes).max(initial=0))
 
 
 def _blocks(graph: Graph, start: int, blocks: list[tuple[int, Life]]) -> int:

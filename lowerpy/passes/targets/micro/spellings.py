@@ -41,9 +41,9 @@ def raise_by_logarithm(op: Op, base: Value, exponent: Value) -> Value | None:
 
 
 @rule(ops.EltwiseFloorDiv, ops.EltwiseFloorMod)
-def floor_quotient(op: Op, a: Value, b: Value) -> Value | None:
+def floor_quotient(op: Op, a: Value, b: Value, *, node: Node) -> Value | None:
     """int32 a // b and a % b  ->  a / b, less 1 where the remainder has the wrong sign."""
-    if a.dtype is not DType.INT32:
+    if a.dtype is not DType.INT32 or not node.output.type.is_static:
         return None
     rest = a - (quotient := a / b) * b
     differs = build.unequal(build.less(rest, 0), build.less(b, 0))

@@ -3,14 +3,19 @@
 from collections import Counter
 
 from lowerpy.ir import DType, Model, Node, ops
+from lowerpy.ir.entries import entry_point
 from lowerpy.passes import schedule
+from lowerpy.passes.legalize import rounding
 from lowerpy.passes.manager import Context, Pass
-from lowerpy.passes.operands import data_operands, label
+from lowerpy.passes.operands import data_operands, elements, label
 from lowerpy.passes.target import Fault, Preferences, Target
+from lowerpy.passes.targets.litert import values
 from lowerpy.passes.targets.micro import arena, integers, kernels, lstm, spellings
 
 
-def keep_first_entry(model: Model, context: Context) -> Counter[str]:
+def suit_interface(model: Model, context: Context) -> Counter[str]:
+    ends = entry_point(model, None).described_ends()
+    context.will_not_run += [f"{end} is empty" for end, x in ends if 0 in (x.type.shape or ())]
     if not (dropped := len(model.graphs) - 1):
         return Counter()
     keys = ", ".join(repr(signature.key) for signature in model.signatures if signature.graph)
@@ -34,8 +39,8 @@ def _keeps(node: Node, is_made_for_it: bool) -> bool:
     return isinstance(op, ops.TensorSoftmax) and types == ["qi8", "qi16"]
 
 
-_FIRST_ENTRY = Pass(
-    "keep-first-signature", "for micro, drop all signatures but the first", keep_first_entry, False
+_INTERFACE = Pass(
+    "suit-micro-interface", "for micro, keep only the first signature", suit_interface, False
 )
 _FAULTS = (
     Fault("It crashes on a file with several signatures", "only the first, with a note"),
@@ -43,6 +48,14 @@ _FAULTS = (
     Fault("int32 arithmetic ignores a fused activation", "an operator of its own"),
     Fault("`SPACE_TO_BATCH_ND` pads with whatever is in memory", "`PAD` and `TRANSPOSE`"),
     Fault("`DEQUANTIZE` and `EMBEDDING_LOOKUP` use only the first scale", "arithmetic"),
+    Fault("`QUANTIZE` rounds halves away from zero", "a `ROUND`", (rounding.round_ties_to_even,)),
+    Fault("`ADD` makes minus infinity finite", "a test of each mask", (values.find_masked_rows,)),
+    Fault(
+        "Micro casts no int64 or float16; --io-type int32 or float32 retypes inputs and outputs",
+        "nothing",
+        affects=lambda node: isinstance(node.op, ops.Cast) and elements(node) & {"i64", "f16"},
+        refuses=True,
+    ),
 )
 
 TARGET = Target(
@@ -54,7 +67,7 @@ TARGET = Target(
     keeps=_keeps,
     faults=_FAULTS,
     prefers=Preferences(activations=(DType.INT8, DType.UINT8, DType.INT16)),
-    tuning=(_FIRST_ENTRY, integers.PASS),
+    tuning=(_INTERFACE, integers.PASS),
     fixed_shapes=True,
     rewrites=(
         integers.compute_signed,
