@@ -4,7 +4,7 @@ inside.
 
 import numpy as np
 
-from lowerpy.ir import DType, Node, Op, Quantization, Value, build, constant, ops
+from lowerpy.ir import Array, DType, Node, Op, Quantization, Value, build, constant, ops
 from lowerpy.ir.ops.integer import ConvInteger, DynamicQuantize, MatMulInteger
 from lowerpy.ir.quantization import BYTES
 from lowerpy.passes.fuse.matching import Trail, as_view, operands
@@ -68,7 +68,7 @@ def _ggml_product(x: Value, w: Value) -> Value:
     assert w.quant
     outputs, width, held = len(w.data), w.static_shape[-1], narrow.BLOCK - 1
     blocks, matrix = -(-width // held), w.data.reshape(outputs, width)
-    spaced = np.pad(matrix, [(0, 0), (0, -width % held)]).reshape(outputs, blocks, held)
+    spaced: Array = np.pad(matrix, [(0, 0), (0, -width % held)]).reshape(outputs, blocks, held)
     spaced = np.pad(spaced, [(0, 0), (0, 0), (0, 1)]).reshape(outputs, -1)
     stored = narrow.Q8_BLOCKS.stored(spaced, np.ones((outputs, blocks)), w.name)
 
