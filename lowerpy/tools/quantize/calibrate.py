@@ -106,7 +106,7 @@ def calibrate(
         for y in graph.outputs:
             readers.setdefault(y, []).append(None)
     traced = samples.shown("tracing errors")
-    evidence = Evidence(seen, sensitivities(model, traced, seen), readers, doubts.apart)
+    evidence = Evidence(seen, *sensitivities(model, traced, seen), readers, doubts.apart)
     wanted = [x for node in integer for x in needing_ranges(node, placement.integer)]
     ends = [x for x in seen if x in form.ends and x.node not in placement.integer]
     wanted = list(dict.fromkeys(wanted + [x for x in ends if seen[x].span.max() < _HUGE]))

@@ -73,6 +73,12 @@ def measure_damage(
         return [x and real_numbers(x, x.data) for x in marker.weights(layer)]
 
     table = cache(marker.table)
+    gates = {
+        x: reader
+        for graph in scheme.model.all_graphs()
+        for x, (reader, *others) in graph.consumers().items()
+        if isinstance(reader.op, ops.Unary) and not others and x not in graph.outputs
+    }
 
     def results(node: Node, arrays: Arrays) -> Iterator[tuple[Precision, Array]]:
         """The node's result, from exact operands and before it is rounded."""
@@ -102,7 +108,13 @@ def measure_damage(
         for x in filter(scheme.quants.__contains__, gradients):
             quant, own = scheme.quants[x], factors.get(x, 1)
             found = quant.dequantize(quant.quantize(arrays[x] * own, dtype)) / own
-            meter.add(x, gradients[x], found - arrays[x])
+            # A gate's slope is no guide once clipping brings a value out of its flat part.
+            gate = gates.get(x)
+            if gate and gate.output in gradients:
+                error = gate.op.evaluate(found) - arrays[gate.output]
+                meter.add(x, gradients[gate.output], error)
+            else:
+                meter.add(x, gradients[x], found - arrays[x])
         for node in graph.nodes:
             if node in scheme.precisions and (y := node.outputs[0]) in gradients:
                 for precision, found in results(node, arrays):

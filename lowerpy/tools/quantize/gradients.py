@@ -237,19 +237,26 @@ def _through_windows(op: Any, operands: list[Any], y: Array, g: Array) -> Array:
     return found if is_transposed else found[inner]
 
 
-def sensitivities(model: Model, samples: Iterable[Sample], seen: dict[Value, Statistics]) -> Arrays:
-    """For each channel of each tensor, the output noise that errors of variance 1 in it cause."""
-    sums = {x: np.zeros(len(statistics.sum)) for x, statistics in seen.items()}
+def sensitivities(
+    model: Model, samples: Iterable[Sample], seen: dict[Value, Statistics]
+) -> tuple[Arrays, Arrays]:
+    """For each channel of each tensor, the output noise that independent errors of variance 1 in
+    it cause, and that which an error of 1 all over it causes.
+    """
+    sums = {x: np.zeros((2, len(statistics.sum))) for x, statistics in seen.items()}
     runs = dict.fromkeys(seen, 0)
 
     def add(graph: Graph, arrays: Arrays, gradients: Arrays) -> None:
         for x in filter(seen.__contains__, gradients):
+            rows = gradients[x].reshape(-1, sums[x].shape[1])
+            sums[x][1] += (np.ones(len(rows), np.float32) @ rows) ** 2
             # Zero is always exact, and what a ReLU has cut off feels no error before it.
-            rows = (gradients[x] * (arrays[x] != 0)).reshape(-1, len(sums[x]))
-            sums[x] += np.einsum("ij,ij->j", rows, rows)
+            rows = rows * (arrays[x] != 0).reshape(rows.shape)
+            sums[x][0] += np.einsum("ij,ij->j", rows, rows)
             runs[x] += 1
 
     trace(model, samples, seen, add)
     found = {x: np.nan_to_num(sums[x] / max(runs[x], 1), posinf=0) for x in seen}
     # A channel that these few samples did not use may matter for others.
-    return {x: felt + felt.mean() / 100 + 1e-30 for x, felt in found.items()}
+    felt = {x: own[0] + own[0].mean() / 100 + 1e-30 for x, own in found.items()}
+    return felt, {x: own[1] for x, own in found.items()}

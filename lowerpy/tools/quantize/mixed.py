@@ -30,8 +30,9 @@ Precisions = dict[Node, Precision]
 # multiply-add of a float matrix product.
 _PRODUCT, _DEPTHWISE, _ELEMENT, _GATE = (1, 0.33), (4, 3), (7, 5), (18, 14)
 _CONVERSION, _WEIGHT_BYTE = 6, 1.5
-# The samples that chose the ranges flatter them, and so have to pass by this many dB.
-_MARGIN, _HELD_BACK_MARGIN = 1.0, 0.3
+# The samples that chose the ranges flatter them, and so have to pass by this many dB. The others
+# are few, and have to pass by the spread of one sample over the root of their number.
+_MARGIN, _SPREAD = 1.0, 3.5
 _CLOSE_ENOUGH, _MOST_TRIALS = 0.7, 6
 
 
@@ -151,6 +152,7 @@ def mix(
     request: Request,
 ) -> Scheme:
     goal, chooser = float(request.least_sqnr or 0), _Chooser(scheme, damage, seen)
+    doubt = _SPREAD / math.sqrt(len(data.held_back))
 
     def surplus(precisions: Precisions) -> float:
         """The dB to spare, in the very operators that this choice becomes."""
@@ -158,7 +160,7 @@ def mix(
         context.notes, context.findings, context.state = [], Findings(), dict(context.state)
         run_passes(model, plan.stages["quantize"], context)
         spare = math.inf
-        for part, margin in ((data.held_back, _HELD_BACK_MARGIN), (data.calibration, _MARGIN)):
+        for part, margin in ((data.held_back, doubt), (data.calibration, _MARGIN)):
             if spare >= 0:
                 found = worst(score(plan.model, model, part.shown("trying a mix")))
                 spare = min(spare, found - goal - margin)

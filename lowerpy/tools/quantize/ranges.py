@@ -31,13 +31,14 @@ _SHARES = 0.94 ** np.arange(36)
 
 
 class Evidence(NamedTuple):
-    """What calibration has learnt. `felt` holds each channel's sensitivity.
+    """What calibration has learnt. `felt` and `felt_as_shift` are the channels' sensitivities.
 
     `apart` are tensors whose channels get a scale each, at the cost of a multiplication.
     """
 
     seen: dict[Value, Statistics]
     felt: dict[Value, Array]
+    felt_as_shift: dict[Value, Array]
     readers: dict[Value, list[Node | None]]
     apart: set[Value]
 
@@ -151,7 +152,8 @@ def _clipping_noise(
     parts += [(extremes.astype(np.float32), 1) for extremes in evidence.extremes(x)]
     points = np.concatenate([rows for rows, _ in parts])
     counts = np.concatenate([np.full(len(rows), count) for rows, count in parts])
-    felt = evidence.felt[reader.output if reader else x] * own.runs / (own.rows * len(own.drawn))
+    result = reader.output if reader else x
+    counts = counts * own.runs / (own.rows * len(own.drawn))
     factors = np.ones(points.shape[1], np.float32) if factors is None else factors
     for sign, limits in ((-1, lows), (1, highs)):
         noise = np.zeros(len(limits))
@@ -159,9 +161,13 @@ def _clipping_noise(
         rows, columns = np.nonzero(reach > abs(limits[-1]))
         order = np.argsort(-reach[rows, columns], kind="stable")
         rows, columns = rows[order], columns[order]
-        exact, weights = function(points[rows, columns]), counts[rows] * felt[columns]
+        exact, shares = function(points[rows, columns]), counts[rows]
+        weights = shares * evidence.felt[result][columns]
         ends = np.searchsorted(-reach[rows, columns], -abs(limits))
         inverses = 1 / factors[columns]
         for at, (limit, end) in enumerate(zip(limits.tolist(), ends)):
-            noise[at] = weights[:end] @ (function(limit * inverses[:end]) - exact[:end]) ** 2
+            errors = function(limit * inverses[:end]) - exact[:end]
+            # Where much of a channel is clipped, its mean moves.
+            shifts = np.bincount(columns[:end], errors * shares[:end], len(factors))
+            noise[at] = weights[:end] @ errors**2 + shifts**2 @ evidence.felt_as_shift[result]
         yield noise
