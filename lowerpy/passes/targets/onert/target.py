@@ -4,7 +4,7 @@ from lowerpy.ir import DType, Node, ops
 from lowerpy.passes.legalize import limits
 from lowerpy.passes.target import Preferences, Target
 from lowerpy.passes.targets.generic.portable import TARGET as PORTABLE
-from lowerpy.passes.targets.onert import empty, faults, kernels, scales
+from lowerpy.passes.targets.onert import empty, faults, kernels, scales, tuning
 
 
 def _stays_in_integers(node: Node, target: Target) -> bool:
@@ -27,6 +27,7 @@ TARGET = Target(
     fallback=PORTABLE,
     empty_limits=empty.LIMITS,
     faults=faults.FAULTS,
+    tuning=(tuning.PASS,),
     runtime="onert",
     # onert's int8 convolution is several times slower than its uint8 one.
     prefers=Preferences(DType.UINT8, integer=_stays_in_integers),
