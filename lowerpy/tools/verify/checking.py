@@ -127,8 +127,9 @@ def verify_conversion(
         return verify(source, converted, **shared)
     from lowerpy.exporters import c_array
 
+    shared["target"] = settings.get("target") or "micro"
     with c_array.as_tflite(Path(converted)) as path:
-        return verify(source, path, **shared | {"target": settings.get("target") or "micro"})
+        return verify(source, path, **shared)
 
 
 def _opened(

@@ -33,7 +33,7 @@ def _pads_as_it_should(node: Node[ops.TransposedConv2D]) -> bool:
     return is_whole or node.op.padding != "same"
 
 
-def _takes_quantized_weights(node: Node) -> bool:
+def _takes_quantized_weights(node: Node) -> object:
     w = node.inputs[1]
     is_pointwise = isinstance(node.op, ops.Conv2D) and w.shape[1:3] == (1, 1)
     return not w.quant or (w.is_constant and (not is_pointwise or limits.UNGROUPED.holds(node)))

@@ -153,10 +153,10 @@ def keep_in_integers(op: ops.Quantize, x: Value, *, node: Node) -> Value | None:
             return again(x.node, sources[0], *x.node.inputs[1:], like=node.output.type)
     found: dict[Value, Any] = {}
     results = _at_each_level(x, found) if isinstance(x.op, ops.Eltwise) else None
-    sources = [q for q, array in found.items() if array is _LEVELS]
-    if results is None or len(sources) != 1 or sources[0].shape != x.shape:
+    varying = [q for q, array in found.items() if array is _LEVELS]
+    if results is None or len(varying) != 1 or varying[0].shape != x.shape:
         return None
-    return _tabulated(sources[0], results, node.output)
+    return _tabulated(varying[0], results, node.output)
 
 
 @rule(ops.TensorReduce, quantized=True)

@@ -138,7 +138,7 @@ def fuse_loop(op: ops.While, *values: Value, node: Node) -> list[Value] | None:
     if not (is_plain and _stores(op.body.outputs[3], stored, step.h, counter)):
         return None
     y = _fused(values[4], step) if stored.shape[0] == steps else None
-    return y and [build.ints(steps), _row(y, steps - 1), values[2], y, values[4]]
+    return [build.ints(steps), _row(y, steps - 1), values[2], y, values[4]] if y else None
 
 
 def _is_chain(steps: Sequence[Step]) -> bool:
