@@ -1,7 +1,7 @@
 """Options and wording that several commands share."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -26,17 +26,21 @@ def _parse_shapes(
     return shapes
 
 
-class _Targets(click.Choice[str]):
-    """The names of the targets, looked up on use, since the passes are slow to import."""
+class LazyChoice(click.Choice[str]):
+    """Choices that are looked up on use, since the modules that know them are slow to import."""
 
-    def __init__(self) -> None:
-        self.case_sensitive = True
+    def __init__(self, look_up: Callable[[], Sequence[str]]) -> None:
+        self.case_sensitive, self.look_up = True, look_up
 
     @property
     def choices(self) -> Sequence[str]:  # type: ignore[override]
-        from lowerpy.passes import targets
+        return self.look_up()
 
-        return targets.names()
+
+def _target_names() -> list[str]:
+    from lowerpy.passes import targets
+
+    return targets.names()
 
 
 input_shapes = click.option(
@@ -61,7 +65,7 @@ state = click.option(
 )
 target = click.option(
     "--target",
-    type=_Targets(),
+    type=LazyChoice(_target_names),
     help="The runtime that the result is for.",
 )
 optimize = click.option(

@@ -11,26 +11,19 @@ import click
 from lowerpy.cli import options, reporting
 from lowerpy.cli.data import data_options
 from lowerpy.errors import printable
-from lowerpy.files import mark_input, replacing
+from lowerpy.files import mark_input
 
 if TYPE_CHECKING:
     from lowerpy.ir import Array
 
 
-class _Runtimes(click.Choice[str]):
-    """The names of the runtimes, looked up on use, since the tools are slow to import."""
+def _runtime_names() -> Sequence[str]:
+    from lowerpy.tools.runner import RUNTIMES
 
-    def __init__(self) -> None:
-        self.case_sensitive = True
-
-    @property
-    def choices(self) -> Sequence[str]:  # type: ignore[override]
-        from lowerpy.tools.runner import RUNTIMES
-
-        return RUNTIMES
+    return RUNTIMES
 
 
-RUNTIME = _Runtimes()
+RUNTIME = options.LazyChoice(_runtime_names)
 # The summary of an array shows up to this many of its elements.
 SHOWN = 10
 
@@ -127,16 +120,12 @@ def _summary(array: Array) -> str:
 
 
 def _save(path: Path, results: Mapping[str, Array]) -> None:
-    import zipfile
-
     import numpy as np
+
+    from lowerpy.tools.npz import write_arrays
 
     members: dict[str, Array] = {}
     for name, array in results.items():
         is_uneven = array.size and isinstance(array.flat[0], np.ndarray)
         members |= {f"{name}/{at}": y for at, y in enumerate(array)} if is_uneven else {name: array}
-    # numpy.savez takes the names as keywords, so it cannot store a tensor named "file".
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in members.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(bytes) if array.dtype.hasobject else array)
+    write_arrays(path, members)

@@ -20,8 +20,7 @@ from lowerpy.passes.manager import Context, IoType, PassRecord
 from lowerpy.passes.plan import Plan
 from lowerpy.passes.targets import native
 from lowerpy.tools import state_file
-from lowerpy.tools.convert import Shapes, as_model, young_collections_only
-from lowerpy.tools.resizing import load_for_resizing
+from lowerpy.tools.convert import Shapes, for_resizing, young_collections_only
 
 if TYPE_CHECKING:
     from lowerpy.tools.data import Channels, Data
@@ -109,10 +108,7 @@ def compile(
         has_data=data is not None,
     )
     with young_collections_only():
-        if input_shapes and not isinstance(source, Model):
-            model = load_for_resizing(source, input_shapes)
-        else:
-            model = as_model(source, input_shapes)
+        model = for_resizing(source, input_shapes)
         _keep_one_entry(model, signature)
         edit.require_imported(model)
         plan = Plan(model, context)

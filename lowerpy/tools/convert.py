@@ -90,6 +90,13 @@ def as_model(
     return source.copy()
 
 
+def for_resizing(source: Model | PathLike, input_shapes: Shapes | None) -> Model:
+    """`as_model`, for a model whose batch the passes may go on to change."""
+    if input_shapes and not isinstance(source, Model):
+        return load_for_resizing(source, input_shapes)
+    return as_model(source, input_shapes)
+
+
 def output_format(destination: Path) -> Format:
     if (format := _FORMATS.get(destination.suffix.lower())) is None:
         raise InvalidInput(
@@ -192,10 +199,8 @@ def convert(
     with young_collections_only():
         if inputs or outputs:
             model = _part(source, inputs, outputs, input_shapes)
-        elif input_shapes and not isinstance(source, Model):
-            model = load_for_resizing(source, input_shapes)
         else:
-            model = as_model(source, input_shapes)
+            model = for_resizing(source, input_shapes)
         pins.fix_inputs(model, fixed_inputs or {}, context)
         edit.require_imported(model)
         plan = Plan(model, context, passes, skip_passes)

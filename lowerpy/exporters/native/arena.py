@@ -8,6 +8,7 @@ import numpy as np
 
 from lowerpy.exporters.native.memory import Buffer
 from lowerpy.ir import Array
+from lowerpy.passes.schedule import lowest_gap
 
 # The search stops this near to the least possible size, or after this many placings of single
 # buffers.
@@ -65,7 +66,7 @@ def plan(buffers: Sequence[Buffer]) -> Arena:
                 low[rivals == trailed[i]] += sizes[i] - leads[i, trailed[i]]
             if i in trailing:
                 high[rivals == trailing[i]] = offsets[trailing[i]] + leads[trailing[i], i]
-            offsets[i], placed[i] = _lowest_outside(low, high), True
+            offsets[i], placed[i] = lowest_gap(low, high - low, 0), True
         return offsets
 
     def end(offsets: Array) -> int:
@@ -119,11 +120,3 @@ def _leads(blocks: Sequence[Sequence[Buffer]]) -> dict[tuple[int, int], int]:
             if is_free and read.last == block[0].first:
                 leads[index, ending[read]] = lead
     return leads
-
-
-def _lowest_outside(low: Array, high: Array) -> int:
-    """The least number from 0 on that lies in none of the open intervals."""
-    order = low.argsort()
-    starts = np.concatenate([[0], np.maximum.accumulate(high[order])])
-    fits = np.append(low[order] >= starts[:-1], True)
-    return int(starts[fits.argmax()])

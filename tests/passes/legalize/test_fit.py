@@ -21,6 +21,7 @@ from lowerpy.ir.interpreter import Interpreter
 from lowerpy.passes import targets
 from lowerpy.passes.manager import Context
 from lowerpy.passes.targets import Target, fit, runs
+from lowerpy.passes.targets.micro.kernels import CUSTOM
 from lowerpy.tools import runtimes
 
 QUANT = Quantization(0.02, 3)
@@ -60,7 +61,8 @@ def test_every_row_names_an_op():
     rows = {
         name.partition(".")[0] for target in targets.names() for name in targets.get(target).table
     }
-    assert not {name for name in rows if not (hasattr(ops, name) or name.startswith("custom:"))}
+    custom = {f"custom:{name}" for name in CUSTOM}
+    assert not {name for name in rows - custom if not hasattr(ops, name)}
 
 
 def test_a_refusal_lists_every_operator_by_type_and_name():
