@@ -214,6 +214,9 @@ class Slopes(NamedTuple):
     x: Value | None  # None for the constant zero, which is such a function of anything.
     below: Any
     above: Any
+    # Its values at the two infinities, which are NaN where it cancels one or multiplies one by 0.
+    lowest: Any
+    highest: Any
 
     @staticmethod
     def of(node: Node, depth: int = 0) -> "Slopes | None":
@@ -221,9 +224,9 @@ class Slopes(NamedTuple):
 
         def behind(value: Value) -> Slopes | None:
             if number(value) == 0:
-                return Slopes(None, 0.0, 0.0)
+                return Slopes(None, 0.0, 0.0, 0.0, 0.0)
             if value.uses > 1:
-                return Slopes(value, 1.0, 1.0)
+                return Slopes(value, 1.0, 1.0, -np.inf, np.inf)
             inside = depth < MAX_DEPTH and operands(value, ops.Eltwise)
             return Slopes.of(value.node, depth + 1) if value.node and inside else None
 
@@ -232,7 +235,7 @@ class Slopes(NamedTuple):
         if isinstance(node.op, ops.EltwiseMul):
             for x, factor in (node.inputs, node.inputs[::-1]):
                 if factor.is_constant and (c := real(factor)) is not None and (inner := behind(x)):
-                    return Slopes(inner.x, inner.below * c, inner.above * c)
+                    return Slopes(inner.x, *(part * c for part in inner[1:]))
             return None
         if isinstance(node.op, ops.EltwiseSelect):
             return _select(node.inputs[0], behind(node.inputs[1]), behind(node.inputs[2]))
@@ -243,9 +246,10 @@ class Slopes(NamedTuple):
             if (part := behind(x)) is None:
                 return None
             parts.append(part)
-        sources, belows, aboves = zip(*parts)
-        x, *others = set(sources) - {None} or {None}
-        return None if others else Slopes(x, functions[0](*belows), functions[1](*aboves))
+        sources, belows, *others = zip(*parts)
+        x, *rivals = set(sources) - {None} or {None}
+        values = (functions[1](*numbers) for numbers in others)
+        return None if rivals else Slopes(x, functions[0](*belows), *values)
 
 
 def _select(condition: Value, a: Slopes | None, b: Slopes | None) -> Slopes | None:
@@ -257,7 +261,8 @@ def _select(condition: Value, a: Slopes | None, b: Slopes | None) -> Slopes | No
         return None
     if b.x is None:
         return None  # NaN fails the test, and becomes the zero.
-    return Slopes(x, b.below, a.above) if greater else Slopes(x, a.below, b.above)
+    negative, positive = (b, a) if greater else (a, b)
+    return Slopes(x, negative.below, positive.above, negative.lowest, positive.highest)
 
 
 _LESS = (ops.EltwiseLess, ops.EltwiseLessEqual)

@@ -95,7 +95,8 @@ def recognize_hard_swish(
 @rule(ops.EltwiseAdd, ops.EltwiseSub, ops.EltwiseMax, ops.EltwiseSelect)
 def recognize_prelu(op: Op, *inputs: Value, node: Node, context: Context) -> Value | None:
     """max(x, 0) + a * min(x, 0), max(x, a * x), x > 0 ? x : a * x and the like  ->  PReLU(x, a)."""
-    slopes = Slopes.of(node) if node.output.dtype is DType.FLOAT32 else None
+    with np.errstate(invalid="ignore"):
+        slopes = Slopes.of(node) if node.output.dtype is DType.FLOAT32 else None
     if (
         slopes is None
         or slopes.x is None
@@ -104,6 +105,10 @@ def recognize_prelu(op: Op, *inputs: Value, node: Node, context: Context) -> Val
     ):
         return None
     below = np.asarray(slopes.below, np.float32)
+    # At minus infinity a PReLU's slope of 0 gives NaN, and a ReLU gives 0.
+    is_lost = (below == 0) & (below.size > 1)
+    if np.isnan(slopes.highest).any() or np.any(np.isnan(slopes.lowest) != is_lost):
+        return None
     if below.size > 1:
         return in_place_of(node, ops.PReLU()(slopes.x, constant(below)), context)
     # XNNPACK refuses a LEAKY_RELU of slope zero.

@@ -2,10 +2,11 @@ import math
 
 import numpy as np
 import pytest
-from support.graphs import f32, model_of, on_runtime, rewritten, tensor, weights
+from support.graphs import f32, interpret, model_of, on_runtime, rewritten, tensor, weights
 
 from lowerpy.ir import Activation, DType, build, constant, ops
-from lowerpy.passes import fuse
+from lowerpy.passes import fuse, targets
+from lowerpy.passes.manager import Context, run_passes
 
 K = math.sqrt(2 / math.pi)
 erf, tanh, relu, sqrt = ops.EltwiseErf(), ops.Tanh(), ops.ReLU(), ops.EltwiseSqrt()
@@ -64,11 +65,6 @@ def case(name, formula, expected):
         ),
         case("prelu", lambda x: relu(x) + build.minimum(x, 0) * c([-1, 0, 0.5, 2]), "PReLU"),
         case("prelu of keras", lambda x: relu(x) - weights(4, 1) * relu(-x), "PReLU"),
-        case(
-            "prelu by abs",
-            lambda x: relu(x) + weights(4) * (x - ops.EltwiseAbs()(x)) * 0.5,
-            "PReLU",
-        ),
         case("square", lambda x: power(x, 2), "EltwiseSquare"),
         case(
             "rsqrt", lambda x: 1 / sqrt(power(x, 2) + 1e-5), "EltwiseSquare EltwiseAdd EltwiseRsqrt"
@@ -127,6 +123,26 @@ def test_scalar_arithmetic_before_a_floor_keeps_its_rounding():
     x = f32(3, 4)
     y = ops.EltwiseFloor()(ops.EltwiseRound()(x * 100) * 49 / 49 / 49)
     assert rewritten(list(fuse.PASSES), [x], [y], tolerance=0).count("EltwiseDiv") == 2
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        lambda x: relu(x) + weights(4) * (x - ops.EltwiseAbs()(x)) * 0.5,
+        lambda x: x - relu(-x) * -0.75,
+        lambda x: build.maximum(x, x * c([0, 0.5, 0.5, 0.5])),
+        lambda x: relu(x) + build.minimum(x, 0) * c([-1, 0, 0.5, 2]),
+        lambda x: build.maximum(x, x * 0.25),
+    ],
+)
+def test_a_prelu_keeps_its_values_at_infinity(spelling):
+    x = f32(3, 4)
+    model = model_of([x], [spelling(x)])
+    ends = np.repeat(np.float32([[np.inf], [-np.inf], [np.nan]]), 4, 1)
+    with np.errstate(invalid="ignore"):
+        expected = interpret(model, [ends])
+        run_passes(model, list(fuse.PASSES), Context(targets.get("litert")))
+        np.testing.assert_array_equal(interpret(model, [ends]), expected)
 
 
 def test_softmax():
