@@ -1,16 +1,21 @@
 """What tflite-runtime 2.14 and LiteRT up to 2.1 get wrong, and today's release does not."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lowerpy.ir import Dim, DType, Node, Quantization, Value, build, constant, ops
+from lowerpy.ir import Dim, DType, Node, Op, Quantization, Value, build, constant, dims, ops
 from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.folding import folded
 from lowerpy.passes.fuse.matching import operands
-from lowerpy.passes.rules import rule
+from lowerpy.passes.rules import WithIdleNodes, rule
 from lowerpy.passes.target import Fault
+
+_IN_PLACE = (
+    *(ops.EltwiseAdd, ops.EltwiseSub, ops.EltwiseMul, ops.EltwiseDiv),
+    *(ops.EltwiseMax, ops.EltwiseMin, ops.EltwiseSquaredDifference, ops.PReLU),
+)
 
 
 @rule(ops.Conv2D, ops.DepthwiseConv2D, quantized=True)
@@ -60,6 +65,39 @@ def end_slice_within_axis(
     return node.rebuilt(x, begin, folded(bound), strides)
 
 
+def _always_fills(x: Value, y: Value) -> bool:
+    return x.type.shape is not None and dims.product(x.shape) == dims.product(y.shape)
+
+
+def _may_fill(x: Value, y: Value) -> bool:
+    """Whether an operand may have as many elements as its result `y`, which is not empty."""
+    pairs = zip((x.type.shape or ())[::-1] + (1,) * y.rank, y.shape[::-1])
+    return all(dims.may_equal(size, wanted) for size, wanted in pairs)
+
+
+def _with_second_readers(node: Node, exposed: Callable[[Value], bool]) -> WithIdleNodes | None:
+    """The node, after an idle reader of each `exposed` operand that it may broadcast."""
+    y = node.output
+    if node.stored or y.type.shape is None or not (y.quant or y.dtype.is_float):
+        return None
+    computed = (x for x in node.inputs if x.node and x.uses == 1)
+    smaller = (x for x in computed if not _always_fills(x, y) and exposed(x))
+    readers = [ops.TensorShape().node(x) for x in smaller]
+    return WithIdleNodes(node.rebuilt(*node.inputs), readers) if readers else None
+
+
+@rule(*_IN_PLACE, quantized=True)
+def protect_broadcast_operand(op: Op, *inputs: Value, node: Node) -> WithIdleNodes | None:
+    """op(x, y), where only some calls broadcast y  ->  the same, after a second reader of y."""
+    return _with_second_readers(node, lambda x: _may_fill(x, node.output))
+
+
+@rule(*_IN_PLACE, quantized=True)
+def protect_empty_operand(op: Op, *inputs: Value, node: Node) -> WithIdleNodes | None:
+    """op(x, y), for a broadcast y that may be empty  ->  the same, after a second reader of y."""
+    return _with_second_readers(node, lambda x: not x.type.is_static)
+
+
 FAULTS = (
     Fault(
         "Up to 1.4, many operators abort where they broadcast at rank 5 or 6, and some lack a type",
@@ -79,5 +117,17 @@ FAULTS = (
         "In 2.14 and 1.3, XNNPACK fails on a slice that ends past a dynamic axis",
         "a computed end",
         (end_slice_within_axis,),
+    ),
+    Fault(
+        "In 1.3, XNNPACK overwrites a broadcast operand that had the result's size in an earlier "
+        "call",
+        "an idle `SHAPE` as a second reader",
+        (protect_broadcast_operand,),
+    ),
+    Fault(
+        "The same holds where both were empty",
+        "an idle `SHAPE`, after a slice or search that may give nothing",
+        (protect_empty_operand,),
+        if_empty=True,
     ),
 )
