@@ -88,3 +88,28 @@ def test_the_mean_of_nothing_is_zero():
     model = model_of([x], [build.reduce(ReduceFunc.MEAN, build.slice_axis(x, 0, 1), [0])])
     calls = [[np.ones((rows, 2), np.float32)] for rows in (3, 1)]
     check_everywhere(model, calls, [[np.full((1, 2), n, np.float32)] for n in (1, 0)])
+
+
+@pytest.mark.parametrize("side", [4, None])
+def test_a_multiple_of_an_empty_batch(side):
+    x = f32(None, 6, side, 2)
+    frames = build.reshape(x, (x.shape[0] * 3, 2, x.shape[2], 2))
+    y = ops.Conv2D(padding="same")(frames, weights(3, 3, 3, 2), weights(3))
+    outputs = [y, build.greater(build.transpose(y, (3, 0, 1, 2)), 0)]
+    model = model_of(
+        [x], [*outputs, ops.MatMul()(weights(5, 2), build.transpose(frames, (0, 2, 1, 3)))]
+    )
+    calls = [[weights(3, 6, 4, 2).data[:batch]] for batch in (2, 0, 1, 3)]
+    check_everywhere(model, calls, targets=["litert"])
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_a_convolution_of_nothing_but_padding(depthwise):
+    x = f32(1, None, 3, 2)
+    padded = build.pad(x, [(0, 0), (2, 1), (1, 1), (0, 0)])
+    op, w = (
+        (ops.DepthwiseConv2D(), weights(1, 3, 3, 2))
+        if depthwise
+        else (ops.Conv2D(), weights(2, 3, 3, 2))
+    )
+    sessions([x], [op(padded, w, weights(2))], [3, 0, 4], targets=["litert"])

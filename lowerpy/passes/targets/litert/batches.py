@@ -34,9 +34,18 @@ def _emptied_like(y: Value, axis: int, x: Value) -> Value:
         x = build.slice_axis(x, other, -1)
     rows = build.total(build.cast(build.reinterpret(x, None), DType.FLOAT32), range(1, x.rank))
     zeros = build.along(ops.ZerosLike()(rows), axis, y.rank)
+    like = y.type.with_shape([*y.shape[:axis], x.shape[0], *y.shape[axis + 1 :]])
+    like = like if y.shape[axis] == 1 else y.type
     if y.dtype is DType.FLOAT32:
-        return Node(ops.EltwiseAdd(), [y, zeros], [y.type]).output
-    return Node(ops.EltwiseSelect(), [build.equal(zeros, 0), y, y], [y.type]).output
+        return Node(ops.EltwiseAdd(), [y, zeros], [like]).output
+    return Node(ops.EltwiseSelect(), [build.equal(zeros, 0), y, y], [like]).output
+
+
+def _multiple_emptied_like(y: Value, axis: int, x: Value) -> Value:
+    """`y`, of which `axis` is a multiple of the rows of `x`, emptied if there are none."""
+    once = _emptied_like(build.unsqueeze(y, [axis]), axis, build.slice_axis(x, 0, -1))
+    shape = build.sizes([*y.shape[:axis], -1, *y.shape[axis + 1 :]], y)
+    return Node(ops.TensorReshape(), [once, shape], [y.type]).output
 
 
 class _Batches:
@@ -52,15 +61,12 @@ class _Batches:
         for node in graph.nodes if self.inputs else ():
             self._add(node)
 
-    def _vanishes(self, size: Size) -> bool:
-        """Whether the size is 0 when a batch is."""
-        if not isinstance(size, Dim):
-            return False
-        factors = ([Dim({(symbol,): 1}) for symbol in monomial] for monomial in size.terms)
-        return len(size.terms) == 1 and any(map(self.inputs_behind, next(factors)))
-
     def inputs_behind(self, size: Size) -> list[Value]:
-        members = dims.broadcast_members(size)
+        """The inputs whose empty batch makes the size 0."""
+        if not isinstance(size, Dim) or len(size.terms) > 1:
+            return []
+        factors = (Dim({(symbol,): 1}) for symbol in size.leading)
+        members = frozenset[Size]().union(*map(dims.broadcast_members, factors))
         return [x for batch, x in self.inputs.items() if batch in members]
 
     def _add(self, node: Node) -> None:
@@ -74,7 +80,7 @@ class _Batches:
         sizes = {x for x in dependent if x.contents is not None}.difference(data_operands(node))
         if dependent - sizes <= self.batched:
             for y in node.outputs:
-                if sum(map(self._vanishes, y.type.shape or ())) == 1:
+                if sum(bool(self.inputs_behind(size)) for size in y.type.shape or ()) == 1:
                     self.batched.add(y)
 
     def emptied(self, y: Value) -> Value | None:
@@ -84,7 +90,8 @@ class _Batches:
         result = y
         for axis, size in enumerate(y.shape):
             for x in self.inputs_behind(size):
-                result = _emptied_like(result, axis, x)
+                is_batch = x.shape[0] in dims.broadcast_members(size)
+                result = (_emptied_like if is_batch else _multiple_emptied_like)(result, axis, x)
         return None if result is y else result
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lowerpy.ir import Dim, Node, Op, Size, Value, build, dims, ops
 from lowerpy.passes.decoder.notes import note_empty_outputs
 from lowerpy.passes.legalize.empty import compute_on_a_stand_in
-from lowerpy.passes.rules import rule
+from lowerpy.passes.rules import WithIdleNodes, rule
 from lowerpy.passes.target import Fault
 from lowerpy.passes.targets.litert.batches import ON_IMAGES
 
@@ -78,6 +78,26 @@ def _cut_batch(node: Node) -> Sequence[Size]:
     return [batch] if isinstance(batch, Dim) and len(batch.terms) > 1 else []
 
 
+def _sides_within_padding(node: Node[ops.Convolution]) -> Sequence[Size]:
+    """An image's sides before its `PAD`, where the padding alone has room for a window."""
+    x, w = node.inputs[:2]
+    if node.stored or not (x.node and isinstance(x.op, ops.TensorConstantPad) and x.type.shape):
+        return []
+    windows = [0, 0] if node.op.padding == "same" else node.op.extents(w.shape[1:3])
+    sides = zip((x.node.inputs[0].type.shape or ())[1:3], x.shape[1:3], windows)
+    return [
+        side
+        for side, padded, window in sides
+        if padded != side and not dims.is_positive(window - (padded - side), {})
+    ]
+
+
+@rule(ops.Conv2D, ops.DepthwiseConv2D, quantized=True)
+def keep_padding_apart(op: Op, x: Value, *rest: Value | None, node: Node) -> WithIdleNodes:
+    """conv(pad(x))  ->  the same, after a second reader of the padded image."""
+    return WithIdleNodes(node.rebuilt(x, *rest), [ops.TensorShape().node(x)])
+
+
 FAULTS = (
     Fault("The Python binding cannot read an empty output", "a note", amend=note_empty_outputs),
     Fault(
@@ -116,5 +136,11 @@ FAULTS = (
         "one more image that is cut off again",
         (fill_empty_axes.on(*ON_IMAGES),),
         if_zero=_cut_batch,
+    ),
+    Fault(
+        "XNNPACK merges a `PAD` into its convolution, which then fails on an empty image",
+        "an idle `SHAPE` as a second reader, where a window fits in the padding alone",
+        (keep_padding_apart,),
+        if_zero=_sides_within_padding,
     ),
 )
