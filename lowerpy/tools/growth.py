@@ -46,8 +46,10 @@ def growth_notes(source: PathLike, model: Model, size: int, target: str) -> Iter
     original = sum(map(os.path.getsize, paths))
     if size - original <= max(_ALLOWED_SHARE * original, _ALLOWED_BYTES):
         return
-    # The passes have changed the model, and few conversions get here, so the source is read again.
-    before, after = _bytes_by_type(load(source, lenient=True)), _bytes_by_type(model)
+    before, after = Counter[DType](), _bytes_by_type(model)
+    if 2 * after.total() >= size - original:
+        # The constants may be the cause, and passes have changed them, so the source is read again.
+        before = _bytes_by_type(load(source, lenient=True))
     lost = [dtype for dtype in before if before[dtype] - after[dtype] > before.total() / 20]
     weights = f"{_listed(before)} became {_listed(after)}"
     if 2 * (after.total() - before.total()) < size - original:
