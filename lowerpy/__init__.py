@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from lowerpy.tools.run import run as run
     from lowerpy.tools.script import apply as apply
     from lowerpy.tools.verify import verify as verify
+    from lowerpy.tools.view import view as view
 
 _HOMES = {
     "importers": "load",
@@ -58,6 +59,7 @@ _HOMES = {
     "tools.run": "run",
     "tools.script": "apply",
     "tools.verify": "verify",
+    "tools.view": "view",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = [

@@ -8,6 +8,7 @@ import click
 from lowerpy.cli import decoder_options, options, reporting
 from lowerpy.cli.data import data_options
 from lowerpy.cli.quantize import quantize_options, ranges_options
+from lowerpy.cli.view import report_option, write_report
 from lowerpy.errors import printable
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @click.option(
     "--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each pass."
 )
+@report_option
 @reporting.json_option
 @click.option("-v", "--verbose", is_flag=True, help="Show what each pass did.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings.")
@@ -103,6 +105,7 @@ def command(
     passes: list[str],
     verify: bool,
     dump_passes: Path | None,
+    page: Path | None,
     as_json: bool,
     verbose: bool,
     quiet: bool,
@@ -151,8 +154,10 @@ def command(
         from lowerpy.cli.verify import check_conversion
 
         settings |= samples | {"channels_last": channels_last, "progress": not quiet}
-        check_conversion(source, done, settings, as_json, quiet)
-    elif as_json:
+        check_conversion(source, done, settings | {"page": page}, as_json, quiet)
+        return
+    write_report(page, source, destination, results=[done])
+    if as_json:
         reporting.echo_json(reporting.described(done))
 
 

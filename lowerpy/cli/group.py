@@ -16,6 +16,7 @@ _COMMANDS = (
     "run",
     "profile",
     "inspect",
+    "view",
     "dump",
     "diff",
     "migrate",

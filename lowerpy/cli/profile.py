@@ -8,6 +8,7 @@ import click
 from lowerpy.cli import options, reporting, run
 from lowerpy.cli.data import data_options
 from lowerpy.cli.table import echo_table
+from lowerpy.cli.view import report_option, write_report
 from lowerpy.errors import printable
 
 SHOWN = 15
@@ -24,13 +25,16 @@ SHOWN = 15
 @click.option("--calls", type=click.IntRange(1), help="[default: as many as fit in a second]")
 @click.option("--all", "show_all", is_flag=True, help=f"List more than the {SHOWN} slowest layers.")
 @run.seed
+@report_option
 @reporting.json_option
 @click.option("-q", "--quiet", is_flag=True, help="Print only the latency and the memory.")
 def command(model: Path, show_all: bool, as_json: bool, quiet: bool, **settings: Any) -> None:
     """Measure a model's latency, the time of each layer, and the peak size of its activations."""
     from lowerpy.tools.profile import profile
 
+    page = settings.pop("page")
     found = profile(model, **settings)
+    write_report(page, model, results=[found], input_shapes=settings["input_shapes"])
     if as_json:
         reporting.echo_json({"ok": True, **found._asdict()})
         return

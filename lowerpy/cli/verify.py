@@ -7,6 +7,7 @@ import click
 
 from lowerpy.cli import options, reporting, run
 from lowerpy.cli.data import data_options
+from lowerpy.cli.view import report_option, write_report
 
 if TYPE_CHECKING:
     from lowerpy.tools.convert import Conversion
@@ -36,6 +37,7 @@ _STATUS = {"agree": 0, "differ": 1, "inconclusive": reporting.TROUBLE}
     "--min-sqnr", metavar="DB", type=float, help="Judge the outputs by their SQNR instead."
 )
 @run.seed
+@report_option
 @reporting.json_option
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing if the models agree.")
 def command(source: Path, converted: Path, as_json: bool, quiet: bool, **settings: Any) -> None:
@@ -45,7 +47,9 @@ def command(source: Path, converted: Path, as_json: bool, quiet: bool, **setting
     """
     from lowerpy.tools.verify import verify
 
+    page = settings.pop("page")
     report = verify(source, converted, progress=not quiet, **settings)
+    write_report(page, source, converted, results=[report])
     if as_json:
         reporting.echo_json(report.as_dict())
     _conclude(report, show=not (as_json or (quiet and report.ok)))
@@ -58,6 +62,7 @@ def check_conversion(
     from lowerpy.tools.verify import verify_conversion
 
     report = verify_conversion(source, done.destination, settings)
+    write_report(settings["page"], source, done.destination, results=[done, report])
     if as_json:
         checked = {"ok": report.ok, "verification": report.as_dict()}
         reporting.echo_json(reporting.described(done) | checked)

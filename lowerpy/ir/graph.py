@@ -212,6 +212,12 @@ class Model:
 
         return to_text(self)
 
+    def _repr_html_(self) -> str:
+        """A notebook asks the object itself for its picture, hence the one import of a tool."""
+        from lowerpy.tools.view import view
+
+        return view(self)._repr_html_()
+
 
 def default_signature(graph: Graph) -> Signature:
     """The signature that gives the main graph's inputs and outputs their own names."""

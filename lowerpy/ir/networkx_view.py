@@ -1,6 +1,4 @@
-"""A model as plain nodes and edges: the one source of every graph format, and of the
-networkx view.
-"""
+"""A model as plain nodes and edges: for networkx, and for the JSON, GraphML and DOT dumps."""
 
 from __future__ import annotations
 

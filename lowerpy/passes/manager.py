@@ -51,6 +51,8 @@ class Context:
         self.notes: list[str] = []
         # Reasons why the target's runtime will not run a file that is nonetheless right.
         self.will_not_run: list[str] = []
+        # The nodes that the target refuses or will not run, each with its reason.
+        self.unrunnable: dict[Node, str] = {}
         self.findings = Findings()
 
     def note(self, node: Node, remark: str) -> None:

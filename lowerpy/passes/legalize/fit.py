@@ -109,10 +109,12 @@ class Fitter:
         for node in self.model.all_nodes() if self.misfits or unavoidable else ():
             if node in self.misfits:
                 findings = announced if self.may_stay(node) else refused
-                findings.add(node, _reason(node, self.misfits[node]))
+                self.context.unrunnable[node] = reason = _reason(node, self.misfits[node])
+                findings.add(node, reason)
             for fault in unavoidable:
                 if fault.affects and fault.affects(node):
                     (refused if fault.refuses else announced).add(node, fault.symptom)
+                    self.context.unrunnable[node] = fault.symptom
         if refused.groups:
             heading = f"these operators cannot be made to run on {self.target.name}:"
             raise Unsupported("\n  ".join([heading, *refused.lines()]))

@@ -1,8 +1,6 @@
 """Each graph format, as a function from a model and a title to a file's text."""
 
 import json
-from pathlib import Path
-from typing import Any
 
 from lowerpy.errors import printable
 from lowerpy.ir import Model
@@ -16,9 +14,7 @@ def text(model: Model, title: str) -> str:
 
 
 def node_link(model: Model, title: str) -> str:
-    """What `networkx.node_link_data` gives for `to_networkx(model)`, without the cost of building
-    that.
-    """
+    """What `networkx.node_link_data` gives for `to_networkx(model)`, without building that."""
     graphs, nodes, edges = elements(model)
     keys: dict[tuple[str, str], int] = {}
     links = []
@@ -40,15 +36,13 @@ def graphml(model: Model, title: str) -> str:
 
     import networkx
 
+    def scalar(value: object) -> str | int:
+        if isinstance(value, str):
+            return printable(value)
+        return value if isinstance(value, int) else json.dumps(value)
+
     def scalars(fields: Fields) -> Fields:
-        return {
-            key: printable(value)
-            if isinstance(value, str)
-            else value
-            if isinstance(value, int)
-            else json.dumps(value)
-            for key, value in fields.items()
-        }
+        return {key: scalar(value) for key, value in fields.items()}
 
     graphs, nodes, edges = elements(model)
     nodes = {id: scalars(fields) for id, fields in nodes.items()}
@@ -104,54 +98,3 @@ def _dot_string(*lines: str) -> str:
     )
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(printable(line).translate(escapes) for line in cut if line) + '"'
-
-
-def html(model: Model, title: str) -> str:
-    """The viewer with the graph inside it, as JSON that has no "<" to end its script element."""
-    graphs, nodes, edges = elements(model)
-    numbers = {id: number for number, id in enumerate(nodes)}
-    # Most edges have one of a few types, and a type may hold thousands of scales.
-    types: dict[tuple[Any, ...], tuple[int, Fields]] = {}
-    links = []
-    for source, target, fields in edges:
-        key = (fields["dtype"], str(fields["shape"]), id(fields["quantization"]))
-        type, _ = types.setdefault(key, (len(types), fields))
-        links.append(
-            [
-                numbers[source],
-                numbers[target],
-                fields["name"],
-                type,
-                fields["result"],
-                fields["operand"],
-            ]
-        )
-    data = {
-        "title": title,
-        "graphs": graphs,
-        "nodes": [
-            {key: value for key, value in fields.items() if value} for fields in nodes.values()
-        ],
-        "edges": links,
-        "types": [
-            [edge["dtype"], edge["shape"], _brief(edge["quantization"])]
-            for _, edge in types.values()
-        ],
-    }
-    folder = Path(__file__).parent
-    page, *scripts = (
-        (folder / name).read_text("utf-8") for name in ("viewer.html", "layout.js", "viewer.js")
-    )
-    head, tail = page.replace("/* script */", "\n".join(scripts)).split("/* model */")
-    return head + json.dumps(data, separators=(",", ":")).replace("<", "\\u003c") + tail
-
-
-def _brief(quantization: Fields | None) -> str:
-    if quantization is None:
-        return ""
-    if "axis" in quantization:
-        blocks = f" in blocks of {quantization['block']}" if quantization["block"] else ""
-        return f"{len(quantization['scale'])} scales on axis {quantization['axis']}{blocks}"
-    return (
-        f"scale {float(quantization['scale'][0]):.6g}, zero point {quantization['zero_point'][0]}"
-    )

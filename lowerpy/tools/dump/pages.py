@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from lowerpy.errors import InvalidInput
@@ -11,11 +12,12 @@ from lowerpy.passes.manager import PassRecord
 from lowerpy.tools.convert import Shapes, young_collections_only
 from lowerpy.tools.dump import formats
 from lowerpy.tools.script import Stage, model_at
+from lowerpy.tools.view import page_of
 
 _WRITERS: dict[str, Callable[[Model, str], str]] = {
     ".txt": formats.text,
-    ".html": formats.html,
-    ".htm": formats.html,
+    ".html": page_of,
+    ".htm": page_of,
     ".dot": formats.dot,
     ".gv": formats.dot,
     ".graphml": formats.graphml,
@@ -43,6 +45,8 @@ def dump(
         raise InvalidInput(
             f"cannot tell the format of {path}: end it in .txt, .html, .dot, .graphml or .json"
         )
+    if write is page_of:
+        write = partial(page_of, show_ir=stage != "imported")
     title = "model"
     if not isinstance(source, Model):
         title = Path(source).name

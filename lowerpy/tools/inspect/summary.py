@@ -75,7 +75,7 @@ def inspect(
             weight_bytes[value.dtype.name.lower()] += costs.stored_bytes(value)
         layers = [
             layer
-            for graph in _with_batch_of_one(model).all_graphs()
+            for graph in with_batch_of_one(model).all_graphs()
             for layer in costs.layers(graph)
         ]
         layers.sort(key=lambda layer: (layer.multiply_adds or 0, layer.parameters), reverse=True)
@@ -91,7 +91,7 @@ def inspect(
             ],
             graphs=graph_names(model),
             metadata=[_metadata(name, content) for name, content in model.metadata],
-            attached_files=_attached_files(model),
+            attached_files=attached_files(model),
             operators=dict(_operators(model).most_common()),
             parameters=sum(map(costs.elements, weights)),
             weight_bytes=dict(weight_bytes.most_common()),
@@ -120,7 +120,7 @@ def _storage(value: Value) -> object:
     return array.__array_interface__["data"][0], array.nbytes
 
 
-def _with_batch_of_one(model: Model) -> Model:
+def with_batch_of_one(model: Model) -> Model:
     """Costs are given for one sample, so a dynamic first dimension is 1 where the
     model allows it.
     """
@@ -158,7 +158,7 @@ def _metadata(name: str, content: bytes | memoryview) -> Fields:
     return {"name": name, "size": len(content), "text": text if is_text else None}
 
 
-def _attached_files(model: Model) -> list[str]:
+def attached_files(model: Model) -> list[str]:
     if not model.attachment:
         return []
     import zipfile

@@ -37,7 +37,7 @@ def changed_options(source: Model, converted: Model) -> Iterator[str]:
             )
         for a, b in pairs:
             if a is not None and a != b:
-                first, second = _decoded(a), _decoded(b)
+                first, second = decoded_options(a), decoded_options(b)
                 for key in first:
                     if first[key] != second.get(key):
                         was = f"{second.get(key)!r:.60}, and {first[key]!r:.60} in the source"
@@ -54,7 +54,7 @@ def _custom_options(model: Model) -> dict[str, list[tuple[str, bytes]]]:
     return found
 
 
-def _decoded(options: bytes) -> Mapping[str, object]:
+def decoded_options(options: bytes) -> Mapping[str, object]:
     """Options are mostly a FlexBuffers map, but an operator may keep any bytes there."""
     from flatbuffers import flexbuffers
 

@@ -14,7 +14,7 @@ function layOut(nodes, edges) {
   for (let sweep = 0; sweep < 2 * SWEEPS; sweep++) align(layers, sweep % 2 === 1);
   straighten(layers);
 
-  const bounds = { left: 0, right: 0, top: 0, bottom: 0 };
+  const bounds = { left: Infinity, right: -Infinity, top: 0, bottom: 0 };
   for (const layer of layers) {
     const height = layer.reduce((most, cell) => Math.max(most, cell.height), 0);
     for (const cell of layer) {
@@ -25,6 +25,7 @@ function layOut(nodes, edges) {
     const slant = layer.reduce((most, a) => a.below.reduce((m, b) => Math.max(m, Math.abs(a.x - b.x)), most), 0);
     bounds.bottom += height + GAP_Y + Math.min(slant / 12, 2 * GAP_Y);
   }
+  bounds.bottom -= GAP_Y;
   return { bounds, wires: nodes.flatMap(node => [...stretches(node), ...arrivals(node)]) };
 }
 
