@@ -74,8 +74,15 @@ def test_quantizing_report(opened, tmp_path, name, options):
     damage = json.loads(done.stdout)["quantization"]["damage"]
     page, worst = opened(), next(iter(damage))
     assert column(page, "Layer")[0] == worst
-    assert column(page, "Quantization noise")[0] == f"{damage[worst] / sum(damage.values()):.1%}"
-    assert page.locator(".pane").count() == 2
+    share = f"{damage[worst] / sum(damage.values()):.1%}"
+    assert column(page, "Quantization noise")[0] == share
+    page.fill("#search", "depthwise")
+    page.keyboard.press("Escape")
+    assert page.evaluate("state.panes[1].linked.map(card => card.operator)") == [
+        "DEPTHWISE_CONV_2D"
+    ]
+    page.keyboard.press("o")
+    assert column(page, "Quantization noise")[0] == share
     assert page.locator("th", has_text="SQNR").count() == ("--verify" in options)
 
 

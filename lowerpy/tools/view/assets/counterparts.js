@@ -2,8 +2,8 @@
 // A conversion keeps the names of the tensors that survive it. So a layer's counterparts are those
 // that make the first such tensors after it, back to the surviving tensors before them.
 
-// The layout pass adds the new order of the axes to a tensor's name.
-const baseName = name => name.replace(/(@\d+(,\d+)+)+$/, "");
+// The layout pass adds the new order of the axes to a tensor's name, and the quantizer a remark.
+const baseName = name => name.replace(/(@\d+(,\d+)+| \(equalized\))+$/, "");
 
 function namesOf(card) {
   const names = card.kind === "op" ? card.results.map(tensor => baseName(tensor.name)) : [];
@@ -24,6 +24,8 @@ function counterpartGraph(graph, model) {
   const shared = model.graphs.map(other => names.filter(name => makersByName(other).has(name)).length);
   return model.graphs[shared.indexOf(Math.max(1, ...shared))];
 }
+
+const closest = (card, others) => others.find(other => other.family === card.family) ?? others.at(-1);
 
 function counterparts(card, model) {
   const graph = counterpartGraph(card.graph, model);

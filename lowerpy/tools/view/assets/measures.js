@@ -17,7 +17,10 @@ function makeMeasures(results) {
     const total = sum(entries.map(entry => entry.value)), placed = new Map();
     const of = card => {
       const drawing = drawingOf(card.graph);
-      if (!placed.has(drawing)) placed.set(drawing, placeFigures(entries, card.graph, REPORTED[kind].isDecibels));
+      if (!placed.has(drawing)) {
+        const isCarried = kind === "noise" && card.graph.model !== state.panes[0].model;
+        placed.set(drawing, isCarried ? carryFigures(of, card.graph) : placeFigures(entries, card.graph, REPORTED[kind].isDecibels));
+      }
       return placed.get(drawing).get(card);
     };
     return { text: value => percent(value / total), ...REPORTED[kind], of, total };
@@ -44,6 +47,16 @@ function placeFigures(entries, graph, isDecibels) {
     const card = named ?? (names.some(Boolean) ? undefined : unnamed.get(operator)?.pop());
     const before = figures.get(card);
     if (card) figures.set(card, before === undefined ? value : isDecibels ? Math.min(before, value) : before + value);
+  }
+  return figures;
+}
+
+// The quantizer names the source's layers, so a converted one has the figures of those it comes from.
+function carryFigures(of, graph) {
+  const source = counterpartGraph(graph, state.panes[0].model), figures = new Map();
+  for (const card of source ? operatorsOf(source).filter(of) : []) {
+    const heir = closest(card, counterparts(card, graph.model));
+    figures.set(heir, (figures.get(heir) ?? 0) + of(card));
   }
   return figures;
 }

@@ -32,7 +32,7 @@ function labelGraphs(graphs) {
   for (const graph of graphs) {
     const [caller] = graph.callers;
     graph.label = caller ? `${graph.name} of ${tail(nodeName(caller) || caller.operator, 40)}` : graph.name;
-    if (graph.keys.length && graphs.length > 1) graph.label = graph.keys.join(", ");
+    if (graph.keys.length && graph.model.signatures.length > 1) graph.label = graph.keys.join(", ");
   }
   for (const namesakes of Map.groupBy(graphs, graph => graph.label).values()) {
     if (namesakes.length > 1) namesakes.forEach((graph, at) => (graph.label += ` (${at + 1})`));

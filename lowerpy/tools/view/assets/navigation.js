@@ -16,7 +16,7 @@ function choose(card, pane = card ? paneOf(card.graph) : state.pane) {
   if (linked.length) {
     if (other.graph !== linked[0].graph) other.show(linked[0].graph);
     other.linked = linked;
-    other.centre(linked.find(each => each.family === card.family) ?? linked.at(-1));
+    other.centre(closest(card, linked));
   }
   const parts = card ? cardDetails(card, other) : graphDetails(pane.graph);
   $("details").replaceChildren(...parts.flat().filter(Boolean));
@@ -97,8 +97,8 @@ function start() {
   const labels = ["operator", ...state.measures.map(measure => measure.label)];
   $("colour").append(...labels.map(label => make("option", "", `Colour: ${label}`)));
   const hasFigures = results.some(result => result.figures.length);
-  showTable(false);
+  showTable(hasFigures);
   listen();
   showLevel(Boolean(page.showIR));
-  if (hasFigures) colourBy(1), showTable(true);
+  if (hasFigures) colourBy(1);
 }

@@ -15,7 +15,7 @@ function tableColumns(cards) {
 }
 
 function fillTable() {
-  if ($("table").hidden) return;
+  if ($("table").hidden || !state.pane.graph) return;
   const cards = operatorsOf(state.pane.graph), columns = tableColumns(cards);
   const by = Math.max(0, columns.findIndex(column => column.label === state.sort.label));
   const descends = Boolean(columns[by].descends) !== Boolean(state.sort.isReversed);
