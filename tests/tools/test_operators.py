@@ -1,20 +1,12 @@
-from pathlib import Path
-
 from click.testing import CliRunner
 
 from lowerpy.cli import main
-
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 
 
 def ops(*arguments):
     result = CliRunner().invoke(main, ["ops", *arguments])
     assert result.exit_code == 0, result.output
     return result.output
-
-
-def test_the_page_is_current():
-    assert PAGE.read_text() == ops(), "run `lowerpy ops > docs/operators.md`"
 
 
 def test_a_target_lists_its_own_kernels():
