@@ -4,15 +4,6 @@
 
 A model has optimum's or onnxruntime-genai's interface. Each runs on one thread, and its cache
 grows by a token a call. Times are the median CPU time of a call, with the resizing that it needs.
-
-SmolLM2-135M-Instruct, on an AMD EPYC with AVX-512 VNNI that other jobs were using too:
-
-| Source                       | onnxruntime     | LiteRT          | onert           |
-|------------------------------|-----------------|-----------------|-----------------|
-| float                        | 653 MB, 21.3 ms | 539 MB, 17.9 ms | 539 MB, 28.9 ms |
-| int8, by `quantize_dynamic`  | 165 MB, 10.8 ms | 165 MB, 9.2 ms  | 181 MB, 16.0 ms |
-| `MatMulNBits`, 4 bits        | 199 MB, 13.5 ms | 196 MB, 11.6 ms | 190 MB, 11.0 ms |
-| onnxruntime-genai 0.11, int4 | 104 MB, 5.7 ms  | 102 MB, 12.4 ms | 95 MB, 13.1 ms  |
 """
 
 import argparse
