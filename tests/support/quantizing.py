@@ -109,7 +109,7 @@ def samples(model, count=20, seed=0):
                 random.uniform(-1, 1, shape) if x.dtype.is_float else random.integers(0, 100, shape)
             )
             arrays.append(values.astype(x.dtype.numpy))
-        if arrays[0].dtype.kind == "i":
+        if len(arrays) > 1 and arrays[0].dtype.kind == "i":
             arrays[1][:, 0] = 1  # A mask has to leave something.
     return found
 

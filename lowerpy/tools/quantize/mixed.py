@@ -85,8 +85,8 @@ class _Chooser:
                 0
             ].data.size * width
         w = node.inputs[1].data
-        each = (_DEPTHWISE if isinstance(op, ops.DepthwiseConv2D) else _PRODUCT)[in_integers]
-        time = products(node, self.seen) * each
+        rates = _DEPTHWISE if isinstance(op, ops.DepthwiseConv2D) else _PRODUCT
+        time = products(node, self.seen) * rates[in_integers]
         time += elements * _ELEMENT[precision is Precision.INTEGER] + w.size * _WEIGHT_BYTE * (
             1 if in_integers else 4
         )

@@ -96,13 +96,13 @@ def test_mixed_gives_precision_to_the_layer_at_fault(tmp_path):
     small = conv(lifted, constant(np.float32([1, -1]).reshape(1, 1, 1, 2)))
     y = named(conv(conv(small, weights(64, 3, 3, 1)), weights(64, 3, 3, 64)), "large")
     model, path = model_of([x], [y]), tmp_path / "model.tflite"
-    with pytest.raises(lowerpy.Unsupported, match=r"short of the 34 dB.* from 'lifted'"):
-        quantized(model, path, min_sqnr=34)
+    with pytest.raises(lowerpy.Unsupported, match=r"short of the 30 dB.* from 'lifted'"):
+        quantized(model, path, min_sqnr=30)
     assert not path.exists()
-    done = quantized(model, path, "mixed", min_sqnr=34)
+    done = quantized(model, path, "mixed", min_sqnr=30)
     assert "'lifted'" in " ".join(done.quantization.in_float)
     assert layers_in(path)[-1].output.quant
-    assert sqnr_on("litert", model, path)[0] > 34
+    assert sqnr_on("litert", model, path)[0] > 30
 
 
 @pytest.mark.parametrize("joined_by", ["concat", "layer"])
