@@ -23,6 +23,8 @@ _P, _ROUNDS, _LARGEST_FACTOR = 8, 40, 64
 _SLACK = 2
 # A multiplication of its own is worth it where the widest channel is this far above the others.
 _UNEVEN = 3
+# A gate keeps its factors if the share of noise that they save is this many times that of the work.
+_PRICE_OF_WORK = 4
 # Of a large layer with a scale for each output, this many outputs stand for all.
 _MOST_OUTPUTS = 512
 
@@ -133,7 +135,7 @@ def _not_worth_it(
     ids: dict[Value, Array],
     evidence: Evidence,
 ) -> Iterator[Value]:
-    """The gates whose factors save a smaller share of the noise than they add to the work.
+    """The gates whose factors save too little noise for the work that they add.
 
     Without factors, a gated function is one lookup in a table.
     """
@@ -143,7 +145,7 @@ def _not_worth_it(
         saved[term.ids] += (term.noise(np.ones(len(term.ids))) - own) / len(term.ids)
     work = sum(term.elements for term in tensors)
     for x in gates:
-        if saved[ids[x]].sum() / noise < evidence.seen[x].elements / work:
+        if saved[ids[x]].sum() / noise < _PRICE_OF_WORK * evidence.seen[x].elements / work:
             yield x
 
 
