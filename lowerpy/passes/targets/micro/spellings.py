@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from lowerpy.ir import DType, Node, Op, Origin, Value, build, constant, ops
 from lowerpy.passes.rules import rule
 from lowerpy.passes.target import Target
@@ -63,3 +65,12 @@ def dequantize_operands(op: Op, *inputs: Value | None, node: Node, target: Targe
     if not (node.is_quantized and target.has(op, "f32")) or any(y.quant for y in node.outputs):
         return None
     return node.rebuilt(*(ops.Dequantize()(x) if x and x.quant else x for x in inputs))
+
+
+@rule(ops.EltwiseEqual, ops.EltwiseNotEqual)
+def compare_with_lowest_float(op: Op, peak: Value, other: Value) -> Value | None:
+    """max(x) == y  ->  max(x) == max(y, the lowest float), which is where the kernel starts."""
+    is_peak = isinstance(peak.op, ops.TensorReduce) and peak.op.func is ops.ReduceFunc.MAX
+    if not is_peak or peak.dtype is not DType.FLOAT32:
+        return None
+    return op(peak, build.maximum(other, np.finfo(np.float32).min))

@@ -51,6 +51,11 @@ _FAULTS = (
     Fault("`QUANTIZE` rounds halves away from zero", "a `ROUND`", (rounding.round_ties_to_even,)),
     Fault("`ADD` makes minus infinity finite", "a test of each mask", (values.find_masked_rows,)),
     Fault(
+        "`REDUCE_MAX` gives the lowest float for minus infinity",
+        "a test for that float",
+        (spellings.compare_with_lowest_float,),
+    ),
+    Fault(
         "Micro casts no int64 or float16; --io-type int32 or float32 retypes inputs and outputs",
         "nothing",
         affects=lambda node: isinstance(node.op, ops.Cast) and elements(node) & {"i64", "f16"},

@@ -14,13 +14,14 @@ from support.devices import agrees, check_forms, needs, run_on
 from support.graphs import assert_close, f32, interpret, model_of, op_names, tensor
 
 import lowerpy
-from lowerpy.ir import DType, Graph, Model, Quantization, Signature, build, ops
+from lowerpy.ir import DType, Graph, Model, Quantization, Signature, build, constant, ops
 
 pytestmark = needs("micro")
 MODELS = Path(__file__).parents[4] / "models"
 # Forms with shapes that only a run tells, or with types that Micro cannot make.
 LACKING = (
-    "fed|int64|to (f16|i64|u8)|through|ArgReduce|Fill|Range|NonZero|NonMax|TopK|two shapes|growing|"
+    "fed|int64|to (f16|i64|u8)|through|ArgReduce|Fill|Range|NonZero|NonMax|i32 TensorTopK|"
+    "two shapes|growing|"
     "past the end|empty|by row|^i32 .*(Reduce.M|SegmentM)"
 )
 
@@ -92,6 +93,15 @@ def test_the_arena_estimate_is_within_a_tenth(tmp_path, capfd, name):
     found = lowerpy.inspect(done.destination, target="micro")
     assert found.arena == pytest.approx(actual, rel=0.1)
     assert found.flash == pytest.approx(done.size, rel=0.1)
+
+
+def test_a_fully_masked_row_is_found():
+    def make(t):
+        mask = t.feed(np.float32([[0, -np.inf], [-np.inf, -np.inf]]))
+        shares = ops.TensorSoftmax(1)(t(2, 2) + mask)
+        return build.select(build.unequal(shares, shares), constant(0, shares.dtype), shares)
+
+    agrees("micro", make)
 
 
 def test_only_the_first_signature_stays():
