@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 _OWN_FRAMES = ("lowerpy.", "contextlib")
@@ -63,6 +63,11 @@ def listing(items: Iterable[object], most: int = 4) -> str:
     texts = list(map(str, items))
     more = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
+
+
+def said_of(subjects: Sequence[object], predicate: str) -> str:
+    """One sentence for any number of subjects: "a is x", or "a, b are x"."""
+    return f"{listing(subjects)} {'is' if len(subjects) == 1 else 'are'} {predicate}"
 
 
 def printable(text: str) -> str:

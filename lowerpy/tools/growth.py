@@ -59,5 +59,5 @@ def growth_notes(source: PathLike, model: Model, size: int, target: str) -> Iter
     elif lost:
         cause = f"{target} cannot read some weights as the source stores them, so {weights}"
     else:
-        cause = f"constants were computed ahead or laid out for {target}, so {weights}"
+        cause = f"constants were precomputed or laid out for {target}, so {weights}"
     yield f"the file is {size / original - 1:.0%} larger than its source: {cause}"

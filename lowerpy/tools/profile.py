@@ -110,7 +110,7 @@ def _summary(runner: Runner, call: Call, times: list[float], layers: list[Layer]
     except LowerpyError as error:
         notes.append(f"the peak is for the file's own sizes: {error}")
     if not all(y.type.is_static for node in graph.nodes for y in node.outputs):
-        notes.append("the peak leaves out tensors whose size only a run can tell")
+        notes.append("the peak leaves out tensors whose size is computed at run time")
     if not layers:
         notes.append(f"{runner.runtime} does not tell the time of each layer")
     first, *rest = times

@@ -63,7 +63,7 @@ class Trials:
             return empty[0]
         if self.shapes(Guess(1, 1)) != self.shapes(Guess(2, 2)):
             errors[0].args = (
-                f"{errors[0]}\nNo made-up sizes suit the model; give --input-shape or --data.",
+                f"{errors[0]}\nThe model rejects every size tried; give --input-shape or --data.",
             )
         raise errors[0]
 

@@ -153,9 +153,7 @@ def _while_appending(
             if not (
                 isinstance(after[at], Pile) and after[at].rest is before.rest and after[at].parts
             ):
-                raise NotKnown(
-                    "a loop whose count only the run tells can do nothing but append to a sequence"
-                )
+                raise NotKnown("a loop with a dynamic trip count can only append to a sequence")
         appended = [build.concat(after[at].parts, 0) for at in growing]
         return going, tensors(after), [*appended, *additions]
 

@@ -28,7 +28,7 @@ from lowerpy.passes import fold, shapes
 from lowerpy.passes.manager import Context
 
 MODES = ("io", "reset")
-HINT = "--state io makes its state an input and an output, and --state reset starts it afresh"
+HINT = "--state io makes its state an input and an output, and --state reset clears it"
 # An output that carries state has its input's name and this.
 NEXT = ":next"
 _ACCESSES = (ops.VariableHandle, ops.ReadVariable, ops.AssignVariable)
@@ -97,7 +97,7 @@ class _Survey:
                 self.handles[node.output] = op
             elif isinstance(op, ops.ReadVariable | ops.AssignVariable):
                 if (key := self.handles.get(node.inputs[0])) is None:
-                    raise Unsupported(f"{node}: only the run tells which variable it means")
+                    raise Unsupported(f"{node}: its variable is not known until run time")
                 is_write = isinstance(op, ops.AssignVariable)
                 self.meet(key, (node.inputs[1] if is_write else node.output).type, is_write)
                 touched[key] = None

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import cache, partial
 
-from lowerpy.errors import Unsupported
+from lowerpy.errors import Unsupported, said_of
 from lowerpy.formats.extras import form_of
 from lowerpy.ir import Model, Node, ops
 from lowerpy.ir.entries import entry_points
@@ -247,7 +247,8 @@ def _reason(node: Node, target: Target) -> str:
 
 
 def _interface_faults(model: Model, target: Target) -> Iterator[tuple[int, str]]:
-    """For each input or output that the runtime does not take, its entry point's index and why."""
+    """The inputs and outputs that the runtime does not take, by entry point's index and type."""
+    groups: dict[tuple[int, str], list[str]] = {}
     for entry in entry_points(model):
         for end, value in entry.described_ends():
             if len(value.type.shape or ()) > target.rank:
@@ -256,7 +257,10 @@ def _interface_faults(model: Model, target: Target) -> Iterator[tuple[int, str]]
             if ANY not in target.interface and label(value) not in target.interface:
                 kind = "quantized " * bool(value.quant) + value.dtype.name.lower()
                 hint = f"; see --io-type {helpful_type(value)}" if helpful_type(value) else ""
-                yield entry.place, f"{end} is {kind}, which {target.name}'s API does not take{hint}"
+                reason = f"{kind}, which {target.name}'s API does not take{hint}"
+                groups.setdefault((entry.place, reason), []).append(end)
+    for (place, reason), ends in groups.items():
+        yield place, said_of(ends, reason)
 
 
 PASS = Pass("fit-target", "rewrite what the target lacks into what it has", fit, optional=False)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lowerpy.errors import InvalidInput, LowerpyError, within
+from lowerpy.errors import InvalidInput, LowerpyError, listing, within
 from lowerpy.files import PathLike
 from lowerpy.importers import load
 from lowerpy.ir import DType, Graph, Model, edit
@@ -214,9 +214,6 @@ def _like_converted(runner: Runner, entry: Entry, input_shapes: Shapes, notes: l
     with within("the source does not take the converted model's inputs"):
         resized = runner.resized(sizes).resized(input_shapes)
     pairs = zip(resized.model.main.inputs, runner.model.main.inputs)
-    notes += [
-        f"input {x} is {old.type} in the source"
-        for x, old in pairs
-        if not x.type.may_equal(old.type)
-    ]
+    if changed := [f"{x} is {old.type}" for x, old in pairs if not x.type.may_equal(old.type)]:
+        notes.append(f"input {listing(changed)} in the source")
     return resized

@@ -176,7 +176,9 @@ class Comparison:
             except LowerpyError as error:
                 refusals.append(str(error))
             else:
-                self.report.notes += [f"the source ran elsewhere, as {why}" for why in refusals[:1]]
+                self.report.notes += [
+                    f"the source ran on another runtime, as {why}" for why in refusals[:1]
+                ]
                 return done
         raise Unsupported(
             "\n  ".join(["nothing could be compared, as the source does not run:", *refusals])

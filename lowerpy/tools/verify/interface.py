@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.errors import InvalidInput, listing
+from lowerpy.errors import InvalidInput, listing, said_of
 from lowerpy.ir import Array, Graph, Model, Shape, Value
 from lowerpy.ir.interpreter import real_numbers
 
@@ -133,16 +133,17 @@ def _ends(
             raise InvalidInput(f"the {kind}s {names} do not match the source's {own}")
 
     ends = []
+    changes: dict[str, list[str]] = {}
     for (name, value), twin in zip(converted, twins):
         is_image = len(value.type.shape or ()) in (4, 5)
         end = End(
             name, twin, value, is_image if channels_last is True else name in (channels_last or ())
         )
         if end.turned:
-            notes.append(f"{kind} {name!r} is channels-last")
+            changes.setdefault("channels-last", []).append(f"{kind} {name!r}")
         if twin.dtype is not value.dtype and twin.type.shape is not None:
-            notes.append(
-                f"{kind} {name!r} is {value.dtype.label}, and {twin.dtype.label} in the source"
-            )
+            change = f"{value.dtype.label}, and {twin.dtype.label} in the source"
+            changes.setdefault(change, []).append(f"{kind} {name!r}")
         ends.append(end)
+    notes += [said_of(names, change) for change, names in changes.items()]
     return ends

@@ -141,7 +141,7 @@ class OutputCheck:
         elif self.faint.sqnr < LOST_SQNR:
             reason = f"its small values are lost beside its large ones ({self.faint.sqnr:.1f} dB)"
         if reason and not is_real_data:
-            return y._replace(doubt=f"{reason}, but on made-up inputs; give --data")
+            return y._replace(doubt=f"{reason}, but on generated inputs; give --data")
         return y._replace(mismatch=reason)
 
     @property

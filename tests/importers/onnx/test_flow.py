@@ -233,7 +233,7 @@ def test_a_loop_of_any_count_appends_to_a_sequence(joining):
     ("body", "joining", "reason"),
     [
         ("after = SequenceInsert(before, g, i)", "axis = 1", "only be appended to"),
-        ("after = SequenceConstruct(g)", "axis = 1", "nothing but append"),
+        ("after = SequenceConstruct(g)", "axis = 1", "can only append"),
         (
             "first = SequenceAt(before, i)  after = SequenceInsert(before, first)",
             "axis = 1",

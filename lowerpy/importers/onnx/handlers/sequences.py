@@ -36,7 +36,7 @@ def element(sequence: Tensors, at: Value) -> Value:
 def insert(sequence: Tensors | Pile, x: Value, at: Value | None = None) -> list[Item]:
     if isinstance(sequence, Pile):
         if at:
-            raise NotKnown("a sequence whose length only the run tells can only be appended to")
+            raise NotKnown("a sequence of dynamic length can only be appended to")
         return [Pile([*sequence.parts, build.unsqueeze(x, [0])], sequence.rest)]
     position = _position(at, len(sequence), sequence, spare=1)
     return [(*sequence[:position], x, *sequence[position:])]
@@ -67,9 +67,7 @@ def joined(sequence: Tensors | Pile, *, axis: int, new_axis: int = 0) -> Value:
     if not isinstance(sequence, Pile):
         return concat(*(build.unsqueeze(x, [axis]) if new_axis else x for x in sequence), axis=axis)
     if sequence.rest:
-        raise NotKnown(
-            "a loop whose count only the run tells cannot read a sequence that it carries"
-        )
+        raise NotKnown("a loop with a dynamic trip count cannot read a sequence that it carries")
     axis = normalize_axis(axis, sequence.parts[0].rank - (not new_axis))
 
     def run(stacked: Value) -> Value:

@@ -139,7 +139,7 @@ FAULTS = (
     ),
     Fault(
         "XNNPACK merges a `PAD` into its convolution, which then fails on an empty image",
-        "an idle `SHAPE` as a second reader, where a window fits in the padding alone",
+        "an extra `SHAPE` as a second reader, where a window fits in the padding alone",
         (keep_padding_apart,),
         if_zero=_sides_within_padding,
     ),

@@ -122,7 +122,7 @@ FAULTS = (
         "a `TANH` of its own; int32",
     ),
     Fault(
-        "It sizes both branches of an `IF` ahead, and fails if the one that will not run does "
+        "It sizes both branches of an `IF` in advance, and fails if the one that will not run does "
         "not fit",
         "branches whose inputs are sized during the run",
         (size_branches_late,),
@@ -139,12 +139,12 @@ FAULTS = (
     ),
     Fault(
         "NMS picks a box without area again and again",
-        "a stand-in box that lies far away",
+        "a dummy box that lies far away",
         (set_flat_boxes_apart,),
     ),
     Fault(
         "It computes in place in a reshaped tensor whose original is still needed",
-        "an idle `SHAPE` as a second reader",
+        "an extra `SHAPE` as a second reader",
         (protect_shared_memory,),
     ),
     # Only a source's own operator can be of this form, and it fails in the source just the same.

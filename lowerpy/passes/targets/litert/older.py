@@ -121,12 +121,12 @@ FAULTS = (
     Fault(
         "In 1.3, XNNPACK overwrites a broadcast operand that had the result's size in an earlier "
         "call",
-        "an idle `SHAPE` as a second reader",
+        "an extra `SHAPE` as a second reader",
         (protect_broadcast_operand,),
     ),
     Fault(
         "The same holds where both were empty",
-        "an idle `SHAPE`, after a slice or search that may give nothing",
+        "an extra `SHAPE`, after a slice or search that may give nothing",
         (protect_empty_operand,),
         if_empty=True,
     ),

@@ -116,6 +116,10 @@ FAULTS = (
         (take_exact_roots,),
     ),
     Fault("XNNPACK loses the shape of a product with zero", "a computed zero", (hide_zero,)),
-    Fault("XNNPACK fails on an output that it unpacks ahead", "floats", (store_constant_output,)),
+    Fault(
+        "XNNPACK fails on an output that it dequantizes at load time",
+        "floats",
+        (store_constant_output,),
+    ),
     *rounding.FAULTS,
 )

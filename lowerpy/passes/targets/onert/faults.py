@@ -247,18 +247,18 @@ FAULTS = (
         "On an empty tensor, broadcasting and `STRIDED_SLICE` give one element, `STRIDED_SLICE` "
         "and `BROADCAST_TO` write past their results, and reductions, `SOFTMAX` and `TRANSPOSE` "
         "fail",
-        "stretched operands, gathers, and one more element that is cut off again, wherever a size "
+        "broadcast operands, gathers, and one more element that is cut off again, wherever a size "
         "is not provably positive",
         empty.RULES,
         if_empty=True,
     ),
     Fault(
-        "After a `WHILE` of no rounds, every later call fails",
+        "After a `WHILE` of no iterations, every later call fails",
         "an `IF` in front",
         (skip_idle_loop,),
     ),
     Fault(
-        "`IF` sizes both branches ahead, and lays out its results as the first branch's",
+        "`IF` sizes both branches in advance, and lays out its results as the first branch's",
         "branches that are sized during the run",
         (size_branches_late,),
     ),
@@ -300,7 +300,7 @@ FAULTS = (
     Fault("An input cannot be resized to be empty", "a note", amend=note_growing_cache),
     Fault("The Python binding cannot resize a uint8 input", "a note", amend=_note_byte_inputs),
     Fault(
-        "It fails on an output declared as dynamic whose shape only the run tells",
+        "It fails on a dynamic output whose shape is computed at run time",
         "that output without a shape signature, and a note",
         amend=_declare_plain_outputs,
     ),

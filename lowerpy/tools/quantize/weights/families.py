@@ -56,11 +56,11 @@ def weighted_layers(model: Model, context: Context, keep_float: KeepFloat) -> li
             continue
         if not (has_weights and is_float_constant(w := weights_of(node))):
             if any(is_float_constant(x) and x.data.size >= _NOTABLE for x in node.operands):
-                context.note(node, "stays in float: it is no dense layer, convolution or lookup")
+                context.note(node, "stays in float: it is not a dense layer, convolution or lookup")
             continue
         if w.data.size < LEAST_WEIGHTS or w.data.size // channels(node) < LEAST_WIDTH:
             continue
-        if reason := "it was asked to" if keep_float(node) else _objection(node, w.data):
+        if reason := "it matches --keep-float" if keep_float(node) else _objection(node, w.data):
             context.note(node, f"stays in float: {reason}")
         else:
             chosen.append(node)

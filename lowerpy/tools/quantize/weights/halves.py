@@ -57,7 +57,7 @@ def store_in_halves(model: Model, context: Context, keep_float: KeepFloat) -> No
         if not (w and is_float_constant(w)) or w.data.size < _LEAST_ELEMENTS:
             return None
         if keep_float(node):
-            context.note(node, "stays in float32: it was asked to")
+            context.note(node, "stays in float32: it matches --keep-float")
             return None
         if families.is_lookup(node) and families.is_table_of_integers(node):
             context.note(node, "stays in float32: its table holds whole numbers")
