@@ -742,6 +742,17 @@ def _add_moves():
             ),
         )
     form(
+        "EmbeddingLookup of 4 bits",
+        "f32",
+        lambda t: ops.EmbeddingLookup()(
+            t.indices(6, 5),
+            constant(
+                t.random.integers(-7, 8, (6, 4)), DType.INT4, Quantization(np.arange(1, 7) / 10)
+            ),
+            like=t.like(1),
+        ),
+    )
+    form(
         "EmbeddingLookup",
         "f32 qi8 i32",
         lambda t: ops.EmbeddingLookup()(t.indices(6, 5), t.constant(6, 4)),

@@ -141,11 +141,22 @@ def make_quantized(model: Model, context: Context) -> Counter[str]:
 
 
 def _as_stored(end: End, readers: Readers, context: Context) -> Value | None:
-    """The quantized value next to an end, whose range suits it."""
-    if end.is_output and end.name in context.state_pairs:
-        # State goes back in as it came out, so both sides take the input's scale.
-        names = [x.name for x in end.graph.inputs]
-        end = End(end.graph, False, names.index(context.state_pairs[end.name]))
+    """The quantized value whose range suits an end. Both sides of a state get the same."""
+    graph, pairs = end.graph, context.state_pairs.items()
+    for output, name in (pair for pair in pairs if end.name in pair):
+        # The input holds only its first value or an earlier output, whose range is the tighter.
+        made = _nearest_stored(End(graph, True, graph.output_names.index(output)), readers)
+        first = context.state[name]
+        if made and np.array_equal(np.clip(first, *_range(made)), first):
+            return made
+        return _nearest_stored(
+            End(graph, False, [x.name for x in graph.inputs].index(name)), readers
+        )
+    return _nearest_stored(end, readers)
+
+
+def _nearest_stored(end: End, readers: Readers) -> Value | None:
+    """The quantized value next to an end."""
     found, pending, seen = [], [end.value], set()
     while pending:
         if (value := pending.pop()) in seen:

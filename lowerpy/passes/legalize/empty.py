@@ -78,6 +78,9 @@ def repeat_rows(op: Op, *inputs: Value, node: Node) -> tuple[Value, ...]:
 
 def stretched(x: Value, shape: Shape, *sources: Value) -> Value:
     """`x`, repeated along each axis of length 1 to that of `shape`."""
+    if x.node and isinstance(x.op, ops.TensorFill) and x.shape != shape:
+        # Gathering int64 takes products, which would have to be stretched in turn.
+        return ops.TensorFill()(build.sizes(shape, *sources), x.node.inputs[1])
     x = build.with_rank(x, len(shape))
     for axis, size in enumerate(shape):
         if x.shape[axis] == 1 and size != 1:

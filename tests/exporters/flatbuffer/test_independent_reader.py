@@ -34,6 +34,8 @@ def test_a_round_trip_keeps_every_operator_and_weight(name, tmp_path):
 
 
 def test_an_onnx_model_arrives_in_builtin_operators(tmp_path):
-    lowerpy.convert(MODELS / "cnn.onnx", path := tmp_path / "cnn.tflite", channels_last=True)
+    lowerpy.convert(
+        MODELS / "cnn.onnx", path := tmp_path / "cnn.tflite", channels_last=True, batch=1
+    )
     names = [name for name, _ in described(path.read_bytes())]
     assert names[:4] == ["CONV_2D", "DEPTHWISE_CONV_2D", "CONV_2D", "ADD"]

@@ -94,7 +94,17 @@ def list_in_graph_order(model: Model) -> list[str]:
     return []
 
 
+def _undoes_rounding(node: Node) -> bool:
+    return isinstance(node.op, ops.Cast) and node.inputs[0].op == ops.Cast(DType.FLOAT16)
+
+
 FAULTS = (
+    # Rounding by arithmetic, as for onert, would overflow where the GPU computes in float16.
+    Fault(
+        "in float32 the accelerator skips a cast to float16 and back, and with it the rounding",
+        "a warning",
+        affects=_undoes_rounding,
+    ),
     *(fault for fault in on_cpu.FAULTS if not _OF_CPU_OPERATORS.isdisjoint(fault.rules)),
     Fault(
         "The CPU computes in place in a reshaped tensor whose original is still needed",

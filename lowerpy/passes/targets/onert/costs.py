@@ -73,7 +73,7 @@ def _layer(node: Node, op: ops.Linear) -> float:
 
 def file_bytes(nodes: Iterable[Node]) -> int:
     """About what the nodes and their constants take in a file."""
-    total, constants = 0, set()
+    total, constants = 0, set[Value]()
     for node in nodes:
         # Fitting guards a slice of a dynamic tensor with several more operators.
         is_guarded = isinstance(node.op, ops.TensorStridedSlice) and not node.output.type.is_static

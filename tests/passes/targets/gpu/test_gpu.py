@@ -88,3 +88,10 @@ def test_masks_and_norms_survive_float16(skipped):
     (found,), _, _ = run_on("gpu-float16", model, arrays, skip_passes=skip)
     for got, want in zip(found, lowerpy.run(model, arrays).values()):
         assert np.allclose(got, want, atol=0.01) != skipped
+
+
+def test_a_rounding_that_the_accelerator_skips_is_announced():
+    x = f32(1, 4)
+    model = model_of([x], [build.cast(build.cast(x, DType.FLOAT16), DType.FLOAT32) - 2048])
+    _, done, _ = run_on("gpu", model, [np.float32([[2049, 2051, 2048.4, 2050]])])
+    assert ["skips a cast to float16" in reason for reason in done.will_not_run] == [True]
