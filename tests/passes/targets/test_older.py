@@ -73,3 +73,11 @@ def test_the_stated_minimum_rises_only_with_new_operators(tmp_path):
 def test_a_product_that_scales_up_is_version_3(scale, version):
     x, y = (tensor(DType.INT8, 4, quant=Quantization(s)) for s in (0.5, scale))
     assert version_of("MUL", [x, x], y, {}) == version
+
+
+@pytest.mark.parametrize("frames", [5, None])
+def test_a_dilated_3d_convolution_with_more_channels_than_frames(frames):
+    x = f32(None, frames, 4, 5, 8)
+    conv = ops.Conv3D(stride=(1, 1, 1), dilation=(2, 1, 2))
+    model = model_of([x], [conv(x, weights(2, 2, 2, 8, 3), weights(3))])
+    check_everywhere(model, [[weights(2, 5, 4, 5, 8).data]], tolerance=1e-4, targets=["litert"])

@@ -132,7 +132,7 @@ KERNELS = [
     runs("DepthwiseConv2D", WEIGHTED, WEIGHTS, NAMED_PADDING, BIAS),
     runs("DepthwiseConv2D", "f32*qi8", WEIGHTS, NAMED_PADDING, BIAS, limits.SCALE_PER_CHANNEL),
     runs("TransposedConv2D", WEIGHTED, WEIGHTS, UNDILATED, NAMED_PADDING),
-    runs("Conv3D", "f32", NAMED_PADDING),
+    runs("Conv3D", "f32", UNDILATED, NAMED_PADDING),
     runs("TransposedConv3D", "f32", UNDILATED, NAMED_PADDING),
     runs("FullyConnected", WEIGHTED, WEIGHTS, rank=6),
     runs("FullyConnected", "f32*qi8", WEIGHTS, _WHOLE_ROWS, rank=6),

@@ -104,6 +104,9 @@ FAULTS = (
         "merged axes or broadcast operands; another type",
     ),
     Fault(
+        "2.14 and 1.3 miscompute a dilated `CONV_3D`", "a `CONV_2D` on the frames of each window"
+    ),
+    Fault(
         "2.14 gives zeros or noise for a hybrid convolution whose per-channel scales are all equal",
         "one scale that differs in its last bit",
         (vary_equal_scales,),
