@@ -11,7 +11,7 @@ from support.sessions import check_everywhere
 import lowerpy
 from lowerpy.formats.releases import raised_minimum
 from lowerpy.formats.versions import version_of
-from lowerpy.ir import Activation, DType, Quantization, build, constant, ops
+from lowerpy.ir import Activation, DType, Graph, Quantization, build, constant, ops
 
 pytestmark = pytest.mark.skipif(len(older.installed()) < 2, reason="see .ci/install-tools")
 MODELS = Path(__file__).parents[3] / "models"
@@ -81,3 +81,12 @@ def test_a_dilated_3d_convolution_with_more_channels_than_frames(frames):
     conv = ops.Conv3D(stride=(1, 1, 1), dilation=(2, 1, 2))
     model = model_of([x], [conv(x, weights(2, 2, 2, 8, 3), weights(3))])
     check_everywhere(model, [[weights(2, 5, 4, 5, 8).data]], tolerance=1e-4, targets=["litert"])
+
+
+def test_a_loop_whose_variables_are_resized():
+    x, step, state = f32(None, 3), tensor(DType.INT32), f32(None, 3)
+    condition = Graph([step, state], [build.less(step, 3)]).copy()
+    loop = ops.While(condition, Graph([step, state], [step + 1, state * 0.5 + 1]))
+    model = model_of([x], [loop.results(build.ints(0), x)[1]])
+    calls = [random_inputs(model, dynamic=rows) for rows in (3, 1, 4)]
+    check_everywhere(model, calls, targets=["litert"])

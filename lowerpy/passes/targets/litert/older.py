@@ -8,9 +8,12 @@ import numpy as np
 from lowerpy.ir import Dim, DType, Node, Op, Quantization, Value, build, constant, dims, ops
 from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.folding import folded
+from lowerpy.ir.graph import nodes_behind
 from lowerpy.passes.fuse.matching import operands
+from lowerpy.passes.legalize.late_shapes import decides_shape
 from lowerpy.passes.rules import WithIdleNodes, rule
 from lowerpy.passes.target import Fault
+from lowerpy.passes.targets.litert.faults import disguised
 
 _IN_PLACE = (
     *(ops.EltwiseAdd, ops.EltwiseSub, ops.EltwiseMul, ops.EltwiseDiv),
@@ -63,6 +66,18 @@ def end_slice_within_axis(
     lengths = [size if is_closed else ENDLESS for size, is_closed in zip(x.shape, closed)]
     bound = build.minimum(end, build.sizes(lengths[: len(end.ints())], x))
     return node.rebuilt(x, begin, folded(bound), strides)
+
+
+@rule(ops.While, quantized=True)
+def size_body_late(op: ops.While, *inputs: Value, node: Node) -> Sequence[Value] | None:
+    """While, of variables that a call resizes  ->  one whose body computes a shape in the run."""
+    if op.body.stored or all(x.type.is_static for x in inputs):
+        return None
+    if any(map(decides_shape, op.body.nodes)):
+        return None
+    body = op.body.copy()
+    body.nodes += nodes_behind([build.iota(disguised(build.ints(1)))])
+    return node.rebuilt(*inputs, op=op.with_graphs([op.condition, body]))
 
 
 def _always_fills(x: Value, y: Value) -> bool:
@@ -120,6 +135,11 @@ FAULTS = (
         "In 2.14 and 1.3, XNNPACK fails on a slice that ends past a dynamic axis",
         "a computed end",
         (end_slice_within_axis,),
+    ),
+    Fault(
+        "2.14 fails to resize a `WHILE` whose body XNNPACK has taken",
+        "an idle `RANGE` of a computed length",
+        (size_body_late,),
     ),
     Fault(
         "In 1.3, XNNPACK overwrites a broadcast operand that had the result's size in an earlier "
