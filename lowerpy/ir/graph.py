@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lowerpy.errors import InvalidInput, within
+from lowerpy.ir.op import Op
 from lowerpy.ir.value import NO_EXTRA, Node, Value
 
 # Subgraphs may nest this deep. Real models reach 3 or 4.
@@ -19,7 +21,7 @@ def nodes_behind(values: Iterable[Value | None], known: Container[Node] = ()) ->
     """
     order: list[Node] = []
     seen: set[Node] = set()
-    pending = [(value.node, False) for value in values if value and value.node][::-1]
+    pending = [(x.node, False) for x in values if x and x.node and x.node not in known][::-1]
     while pending:
         node, expanded = pending.pop()
         if expanded:
@@ -63,6 +65,19 @@ class Graph:
             [y.name for y in self.outputs] if output_names is None else list(output_names)
         )
         self.stored: StoredGraph | None = None
+        # While passes run: the nodes as `nodes_of` last saw them, and their places by op class.
+        self.index: tuple[list[Node], dict[type[Op], list[int]]] | None = None
+
+    def nodes_of(self, is_wanted: Callable[[type[Op]], object]) -> list[Node]:
+        """The nodes whose op is of a wanted class, in order."""
+        known, places = self.index or ([], {})
+        if known != self.nodes:
+            places = defaultdict(list)
+            for at, node in enumerate(self.nodes):
+                places[type(node.op)].append(at)
+            self.index = self.index and (self.nodes[:], places)
+        found = [at for kind in places if is_wanted(kind) for at in places[kind]]
+        return [self.nodes[at] for at in sorted(found)]
 
     def values(self) -> Iterator[Value]:
         """Every value once: the inputs, then each node's operands and results, then constant
@@ -90,9 +105,7 @@ class Graph:
 
     def count_uses(self) -> None:
         """Bring every `Value.uses` up to date."""
-        read = [
-            value for node in self.nodes for value in node.inputs if value is not None
-        ] + self.outputs
+        read = [*filter(None, [x for node in self.nodes for x in node.inputs]), *self.outputs]
         for value in read + self.inputs + [value for node in self.nodes for value in node.outputs]:
             value.uses = 0
         for value in read:
@@ -186,7 +199,7 @@ class Model:
         found, seen = list(self.graphs), set(self.graphs)
         for graph in found:
             yield graph
-            for node in graph.nodes:
+            for node in graph.nodes_of(lambda kind: kind.graphs is not Op.graphs):
                 for inner in node.op.graphs:
                     if inner not in seen:
                         seen.add(inner)

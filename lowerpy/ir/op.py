@@ -146,15 +146,16 @@ class Op(Record):
 
     def fill_contents(self, node: Node) -> None:
         """Work out small results, as far as the operands are known."""
+        is_known = all(x.is_known and _is_small(x) for x in node.operands)
+        if not (is_known or all(y.type.dtype.numpy.kind in "iub" for y in node.outputs)):
+            return
         if not all(map(_is_small, node.outputs)) or self.has_effects or self.graphs:
             return
         try:
-            if all(x.is_known and _is_small(x) for x in node.operands):
+            if is_known:
                 results = self.compute([x and x.data for x in node.inputs], node.outputs)
-            elif all(y.dtype.numpy.kind in "iub" for y in node.outputs):
-                results = as_list(self.propagate(*node.inputs))
             else:
-                return
+                results = as_list(self.propagate(*node.inputs))
         except Unsupported:
             return
         except (ValueError, IndexError, ArithmeticError) as error:

@@ -27,8 +27,9 @@ class Record:
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         values = self.__dict__
-        values.update(self._defaults)
-        values.update(zip(self._positional, args), **keywords)
+        values.update(self._defaults, **keywords)
+        if args:
+            values.update(zip(self._positional, args), **keywords)
         if len(args) > len(self._positional) or values.keys() != set(self.fields):
             raise TypeError(f"{type(self).__name__} takes ({', '.join(self.fields)})")
 
@@ -48,7 +49,7 @@ class Record:
         return type(other) is type(self) and other.__dict__ == self.__dict__
 
     def __hash__(self) -> int:
-        return hash((type(self), *self.attributes.values()))
+        return hash((type(self), frozenset(self.__dict__.items())))
 
     def __repr__(self) -> str:
         shown = (

@@ -89,7 +89,7 @@ class Value:
 
     @property
     def rank(self) -> int:
-        return len(self.shape)
+        return len(self.type.shape or self.shape)
 
     @property
     def size(self) -> Size:
@@ -103,7 +103,7 @@ class Value:
     @property
     def is_known(self) -> bool:
         """Whether `data` is there: for a constant, and a small result computed from constants."""
-        return self.is_constant or (self.contents is not None and self.contents.dtype != object)
+        return self.is_constant or not (self.contents is None or self.contents.dtype.hasobject)
 
     @property
     def data(self) -> Array:
@@ -251,7 +251,7 @@ class Node(Generic[OpT]):
     @property
     def operands(self) -> list[Value]:
         """The inputs that are present."""
-        return [value for value in self.inputs if value is not None]
+        return [*filter(None, self.inputs)]
 
     @property
     def is_quantized(self) -> bool:
@@ -259,6 +259,14 @@ class Node(Generic[OpT]):
             if value is not None and value.type.quant is not None:
                 return True
         return False
+
+    @property
+    def is_static(self) -> bool:
+        """Whether every operand and result has a fixed shape."""
+        for value in self.inputs + self.outputs:
+            if value is not None and not value.type.is_static:
+                return False
+        return True
 
     @property
     def stored(self) -> StoredOperator | None:

@@ -42,6 +42,9 @@ def _folding(spare: int, speculation: int) -> Rule:
         quantization.
         """
         nonlocal spare, speculation
+        first = inputs[0] if inputs and node.outputs else None
+        if first and node.outputs[0].contents is None and not (first.is_constant or first in held):
+            return None  # As for most nodes.
         if node.outputs and all(y.is_known for y in node.outputs):
             return constant_results(node)
         operands = node.operands
@@ -106,17 +109,18 @@ def remove_dead_code(graph: Graph, context: Context) -> Counter[str]:
 def merge_common(graph: Graph, context: Context) -> Counter[str]:
     seen: dict[Hashable, Node] = {}
 
-    def identity(x: Value | None) -> Hashable:
-        small = x and x.is_constant and not x.encoded and x.data.size <= 64 and x.dtype.bits
-        return (x.type, x.data.tobytes()) if x and small else x
+    def identity(x: Value) -> Hashable:
+        small = not x.encoded and x.data.size <= 64 and x.dtype.bits
+        return (x.type, x.data.tobytes()) if small else x
 
     @rule(Op, quantized=True)
     def reuse_equal_node(op: Op, *inputs: Value | None, node: Node) -> tuple[Value, ...] | None:
         if op.has_effects or op.graphs:
             return None
-        operands = [identity(x) for x in inputs]
+        operands = [identity(x) if x and x.is_constant else x for x in inputs]
         key = (op, frozenset(operands) if op.commutative else tuple(operands))
-        return seen.setdefault((key, *((y.dtype, y.quant) for y in node.outputs)), node).outputs
+        first = seen.setdefault((key, *[(y.dtype, y.quant) for y in node.outputs]), node)
+        return None if first is node else first.outputs
 
     return rewrite(graph, [reuse_equal_node])
 

@@ -1,10 +1,12 @@
 """Rewrites from the legacy ops to the ones that replace them."""
 
+from collections import Counter
+from functools import cache
 from typing import Any
 
-from lowerpy.ir import Node, Op, Value, ops
-from lowerpy.passes.manager import Pass
-from lowerpy.passes.rules import expanding, rule
+from lowerpy.ir import Graph, Node, Op, Value, ops
+from lowerpy.passes.manager import Context, Pass
+from lowerpy.passes.rules import expanding, rewrite, rule
 from lowerpy.passes.target import Target
 
 
@@ -38,10 +40,23 @@ LOWER_REDUCE = Pass.of_rules(
     [lower_reduce, lower_reduce_mean],
     optional=False,
 )
-LOWER_LEGACY = Pass.of_rules(
+
+
+def lower_legacy(graph: Graph, context: Context) -> Counter[str]:
+    # Every convolution comes with three codecs, so they become transposes where they stand.
+    transposing, fired = cache(ops.TensorTranspose), Counter[str]()
+    for node in graph.nodes_of(lambda kind: issubclass(kind, ops.Codec)):
+        rank = len(node.inputs[0].type.shape or ())
+        if rank > 2 and node.origin and isinstance(node.op, ops.Codec):
+            node.op, graph.index = transposing(node.op.order(rank)), None
+            fired["expand_legacy"] += 1
+    return fired + rewrite(graph, [expanding(ops.Legacy, name="expand_legacy")], context)
+
+
+LOWER_LEGACY = Pass.per_graph(
     "lower-legacy",
     "rewrite Gemm, Pool, BiasAdd and layout ops as canonical ops",
-    [expanding(ops.Legacy, name="expand_legacy")],
+    lower_legacy,
     optional=False,
 )
 

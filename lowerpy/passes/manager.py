@@ -127,9 +127,13 @@ def run_passes(
 ) -> list[PassRecord]:
     """Run `passes` on `model`, in place. `after` sees the model after each."""
     records: list[PassRecord] = []
+    idle: set[Pass] = set()  # Those that have found nothing to do in the model as it is now.
     for step in passes:
         started = time.perf_counter()
-        changes = step.run(model, context)
+        changes = Counter() if step in idle else step.run(model, context)
+        idle = idle | {step} if step.optional and not (changes or after) else set()
+        for graph in model.graphs if changes or not records else ():
+            graph.index = None if after else ([], {})
         context.close_findings()
         seconds = time.perf_counter() - started
         if changes or not records:
@@ -140,4 +144,6 @@ def run_passes(
                 verify(model)
         if after:
             after(model, records[-1])
+    for graph in model.graphs:
+        graph.index = None
     return records

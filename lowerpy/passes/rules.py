@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from lowerpy.errors import LowerpyError, NotKnown
@@ -62,8 +63,8 @@ class Rule:
 
     def apply(self, node: Node, graph: Graph, context: Scope | None) -> Any:
         """What the function makes of the node."""
-        keywords: dict[str, object] = {}
-        for name in self.keywords:
+        keywords: dict[str, object] = {"node": node} if self.keywords == ["node"] else {}
+        for name in () if keywords else self.keywords:
             if name == "node":
                 keywords[name] = node
             elif name == "graph":
@@ -96,18 +97,10 @@ def rule(*roots: type[Op], quantized: bool = False) -> Callable[[Callable[..., A
 
 def rewrite(graph: Graph, rules: Sequence[Rule], context: Scope | None = None) -> Counter[str]:
     """Apply `rules` in one forward sweep, to replacements too, and count how often each fired."""
-
-    by_op: dict[type[Op], list[Rule]] = {}
-
-    def rules_for(node: Node) -> list[Rule]:
-        if (found := by_op.get(kind := type(node.op))) is None:
-            found = by_op[kind] = [rule for rule in rules if issubclass(kind, rule.roots)]
-        return found
-
-    one_of_each = {type(node.op): node for node in graph.nodes}
-    if not any(map(rules_for, one_of_each.values())):
-        return Counter()
-    return sweep(graph, rules_for, context)
+    rules_for: Callable[[Any], list[Rule]]
+    rules_for = cache(lambda kind: [rule for rule in rules if issubclass(kind, rule.roots)])
+    roots = graph.nodes_of(rules_for)
+    return sweep(graph, lambda node: rules_for(type(node.op)), context, first_among=roots)
 
 
 def sweep(
@@ -116,18 +109,30 @@ def sweep(
     context: Scope | None = None,
     *,
     once: bool = False,
+    first_among: Sequence[Node] | None = None,
 ) -> Counter[str]:
     """`rewrite`, with the rules chosen for each node. None is drawn after the first that fires.
 
-    With `once`, replacements are not offered to the rules in turn.
+    With `once`, replacements are not offered to the rules in turn. Up to the first change, nodes
+    that are not in `first_among`, which is in the graph's order, are passed over.
     """
     fired: Counter[str] = Counter()
-    state = _Sweep(graph)
-    pending = [(node, 0) for node in reversed(graph.nodes)]
+    pending = list(reversed(graph.nodes if first_among is None else first_among))
+    if pending:
+        graph.count_uses()
+    # Most sweeps change nothing, so the bookkeeping starts with the first change.
+    state: _Sweep | None = None
+    generations: dict[Node, int] = {}
     while pending:
-        node, generation = pending.pop()
-        if not state.reach(node) or (once and generation):
-            continue
+        node = pending.pop()
+        if state:
+            if node not in state.alive:
+                continue
+            if not state.successors.keys().isdisjoint(node.inputs):
+                node.inputs = tuple([state.current(x) for x in node.inputs])
+            state.reached[node] = None
+            if once and node in generations:
+                continue
         is_quantized = None
         for rule in choose(node):
             if not isinstance(node.op, rule.roots):
@@ -141,38 +146,34 @@ def sweep(
             values, idle = result if isinstance(result, WithIdleNodes) else (result, ())
             values = as_list(values)
             if values and values != list(node.outputs):
-                if generation == MAX_GENERATIONS:
+                if (generation := generations.get(node, 0)) == MAX_GENERATIONS:
                     raise BadRule(f"rule {rule.name} does not settle at {node}")
                 fired[rule.name] += 1
-                fresh = state.replace(node, values, idle, rule)
-                pending += [(new, generation + 1) for new in reversed(fresh)]
+                if not state:
+                    at = graph.nodes.index(node)
+                    state, pending = _Sweep(graph, at + 1), graph.nodes[:at:-1]
+                for new in reversed(state.replace(node, values, idle, rule)):
+                    pending.append(new)
+                    generations[new] = generation + 1
                 break
-    state.finish()
+    if state:
+        state.finish()
     return fired
 
 
 class _Sweep:
     """The bookkeeping of one sweep: use counts, dead nodes, and values that stand for others."""
 
-    def __init__(self, graph: Graph) -> None:
-        graph.count_uses()
+    def __init__(self, graph: Graph, reached: int) -> None:
         self.graph = graph
         self.alive = set(graph.nodes)
-        self.reached: dict[Node, None] = {}
+        self.reached = dict.fromkeys(graph.nodes[:reached])
         self.successors: dict[Value, Value] = {}
 
     def current(self, value: Value) -> Value:
         while value in self.successors:
             value = self.successors[value]
         return value
-
-    def reach(self, node: Node) -> bool:
-        if node not in self.alive:
-            return False
-        if not self.successors.keys().isdisjoint(node.inputs):
-            node.inputs = tuple(map(self.current, node.inputs))
-        self.reached[node] = None
-        return True
 
     def replace(
         self, node: Node, values: list[Value], idle: Sequence[Node], rule: Rule
@@ -211,7 +212,7 @@ class _Sweep:
             self.reached.pop(node, None)
             for value in map(self.current, node.operands):
                 value.uses -= 1
-                maker = value.node
+                maker = None if value.uses else value.node
                 if maker and not any(y.uses for y in maker.outputs) and not maker.op.has_effects:
                     dead.append(maker)
 
@@ -226,7 +227,7 @@ def _check_replacement(node: Node, values: list[Value], rule: Rule) -> None:
             f"rule {rule.name} must give {len(node.outputs)} values for {node}, not {values}"
         )
     for old, value in zip(node.outputs, values):
-        if not old.type.may_equal(value.type):
+        if old.type != value.type and not old.type.may_equal(value.type):
             raise BadRule(f"rule {rule.name} replaces {old.type} with {value.type} at {node}")
         if value.node is node:
             raise BadRule(f"rule {rule.name} keeps some results of {node} and replaces others")

@@ -1,6 +1,7 @@
 """A whole file: subgraphs, operator codes, signatures, metadata, buffers and attached files."""
 
 import math
+from collections.abc import Hashable, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -81,6 +82,7 @@ class _Writer:
         self.model, self.schema = model, schema_of(format)
         self.buffers = Buffers()
         self.codes: dict[tuple[str, str | None, int], int] = {}
+        self.versions: dict[Hashable, int] = {}
         self.source_codes: set[tuple[str, int]] = set()
         self.written: list[metadata.Written] = []
         self.custom_options: list[tuple[Table, int]] = []
@@ -171,7 +173,7 @@ class _Writer:
         if source:
             self.source_codes.add((builtin, version))
         if not is_unchanged and node.outputs:
-            version = max(version, version_of(builtin, inputs, node.outputs[0], options))
+            version = max(version, self.version(builtin, inputs, node, options))
 
         table: Table = {
             "opcode_index": self.codes.setdefault((builtin, custom, version), len(self.codes)),
@@ -196,6 +198,16 @@ class _Writer:
                     (table, self.buffers.add(np.frombuffer(op.options, np.uint8)))
                 )
         return table
+
+    def version(self, builtin: str, inputs: Sequence[Any], node: Node, options: Table) -> int:
+        """`version_of`, worked out once for all unquantized operators of one form."""
+        if node.is_quantized or isinstance(node.op, ops.Opaque):
+            return version_of(builtin, inputs, node.outputs[0], options)
+        operands = [x and (x.type, "sparsity" in x.extra) for x in inputs]
+        form = (builtin, node.outputs[0].type, *map(bool, options.values()), node.op, *operands)
+        if form not in self.versions:
+            self.versions[form] = version_of(builtin, inputs, node.outputs[0], options)
+        return self.versions[form]
 
     def kernel_options(self, node: Node, table: str) -> Table:
         """For a new or changed operator: the more exact kernel, unless its source chose."""

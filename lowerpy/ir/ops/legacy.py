@@ -7,7 +7,7 @@ import functools
 from typing import Any, Literal
 
 from lowerpy.ir import build
-from lowerpy.ir.op import AnyOrder, Composite, normalize_axis, require
+from lowerpy.ir.op import AnyOrder, Composite, Permutation, normalize_axis, require
 from lowerpy.ir.ops.binary import (
     EltwiseAdd,
     EltwiseDiv,
@@ -18,7 +18,7 @@ from lowerpy.ir.ops.binary import (
 )
 from lowerpy.ir.ops.matrix import MatMul
 from lowerpy.ir.ops.reduction import ReduceFunc, TensorReduce
-from lowerpy.ir.ops.shape import TensorSqueeze
+from lowerpy.ir.ops.shape import TensorSqueeze, TensorTranspose
 from lowerpy.ir.types import TensorType
 from lowerpy.ir.value import Value
 
@@ -104,30 +104,41 @@ class BiasAdd(Legacy):
 class Codec(Legacy):
     """A change between a source's layout and the IR's, at any number of spatial axes."""
 
+    def order(self, rank: int) -> Permutation:
+        """The transpose that it is, at this rank."""
+        return (0, *range(2, rank), 1)
+
+    def expand(self, x: Value) -> Value:
+        return build.transpose(x, self.order(x.rank))
+
+    # Every convolution comes with three of these, so they do without building the expansion.
+    def infer(self, x: Value) -> TensorType:
+        return TensorTranspose(self.order(x.rank)).infer(x)
+
+    def evaluate(self, x: Any) -> Any:
+        return x.transpose(self.order(x.ndim))
+
 
 class FeatureEncode(Codec):
     """[batch, channels, *spatial] to channels-last."""
-
-    def expand(self, x: Value) -> Value:
-        return build.move_axis(x, 1, -1)
 
 
 class FeatureDecode(Codec):
     """Channels-last to [batch, channels, *spatial]."""
 
-    def expand(self, x: Value) -> Value:
-        return build.move_axis(x, -1, 1)
+    def order(self, rank: int) -> Permutation:
+        return (0, rank - 1, *range(1, rank - 1))
 
 
 class FilterEncode(Codec):
     """[outputs, inputs, *spatial] to the layout of `Conv2D`, or at rank 5 of `Conv3D`."""
 
-    def expand(self, w: Value) -> Value:
-        return build.transpose(w, (2, 3, 4, 1, 0)) if w.rank == 5 else build.move_axis(w, 1, -1)
+    def order(self, rank: int) -> Permutation:
+        return (2, 3, 4, 1, 0) if rank == 5 else super().order(rank)
 
 
 class DepthwiseFilterEncode(Codec):
     """[outputs, 1, height, width] to the layout of `DepthwiseConv2D`."""
 
-    def expand(self, w: Value) -> Value:
-        return build.transpose(w, (1, 2, 3, 0))
+    def order(self, rank: int) -> Permutation:
+        return (1, 2, 3, 0)

@@ -115,14 +115,15 @@ class TensorTranspose(Op):
     moves = FIRST
 
     def infer(self, x: Value) -> TensorType:
-        if sorted(self.perm) != list(range(x.rank)):
+        shape = x.shape
+        if sorted(self.perm) != list(range(len(shape))):
             raise InvalidModel(f"{list(self.perm)} does not permute the axes of {x.type}")
         quant = x.quant
         if quant and not quant.per_tensor:
             axes = self.perm if quant.block else None
             scale, zero_point = quant.scale.transpose(axes), quant.zero_point.transpose(axes)
             quant = Quantization(scale, zero_point, self.perm.index(quant.axis), quant.block)
-        return TensorType(x.dtype, tuple(x.shape[axis] for axis in self.perm), quant)
+        return TensorType(x.dtype, tuple([shape[axis] for axis in self.perm]), quant)
 
     def unranked(self, x: Value) -> TensorType:
         return x.type.with_shape(unknown() for _ in self.perm)

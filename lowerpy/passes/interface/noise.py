@@ -23,7 +23,7 @@ _STEPS = 2**22  # Sums of three such fractions are exact in float32.
 _COUNTER = TensorType(DType.INT32, (1,))
 
 
-def _uniform(places: Value, generator: np.random.Generator) -> Value:
+def _uniform(places: Value, generator: "np.random.Generator") -> Value:
     tables = (
         constant(generator.integers(_STEPS, size=n) / _STEPS, DType.FLOAT32) for n in _LENGTHS
     )

@@ -4,7 +4,7 @@ order.
 
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -36,7 +36,8 @@ def identity(rank: int) -> Permutation:
     return tuple(range(rank))
 
 
-def without_units(order: Iterable[int], shape: Shape) -> Permutation:
+@lru_cache(4096)
+def without_units(order: Permutation, shape: Shape) -> Permutation:
     """Two orders that agree on this lay the elements out alike."""
     return tuple([axis for axis in order if shape[axis] != 1])
 
@@ -51,6 +52,12 @@ def tensor_order(labels: Labels, order: Permutation) -> Permutation:
     """The order of a tensor's axes when its node's frame is in `order`."""
     moving = [axis for wanted in order for axis, label in enumerate(labels) if label == wanted]
     return _others_in_place(moving, len(labels))
+
+
+@lru_cache(4096)
+def viewed_order(labels: Labels, order: Permutation, view: Permutation) -> Permutation:
+    """`tensor_order`, for the tensor of which the node has the transpose by `view`."""
+    return tuple([view[axis] for axis in tensor_order(labels, order)])
 
 
 @lru_cache(4096)

@@ -17,7 +17,7 @@ _FOLD_MOVES = fold.fold_constants.on(ops.Reshaping, ops.TensorTranspose)
 
 
 def _transposes(graph: Graph) -> int:
-    return sum(isinstance(node.op, ops.TensorTranspose) for node in graph.nodes)
+    return len(graph.nodes_of(lambda kind: kind is ops.TensorTranspose))
 
 
 def _frame_if_exact(node: Node) -> Frame | None:

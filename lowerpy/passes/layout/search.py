@@ -19,7 +19,7 @@ from lowerpy.passes.layout.frames import (
     Labels,
     frame_order,
     identity,
-    tensor_order,
+    viewed_order,
     without_units,
 )
 
@@ -42,7 +42,7 @@ class Tensor:
         self.value, self.shape = value, value.shape
         self.ends: list[End] = []
         self.orders: dict[Permutation, int] = {}
-        sizes = (size if isinstance(size, int) else ASSUMED_DYNAMIC_SIZE for size in self.shape)
+        sizes = [size if isinstance(size, int) else ASSUMED_DYNAMIC_SIZE for size in self.shape]
         self.price = math.prod(sizes) * value.dtype.numpy.itemsize + OPERATOR_COST
 
     def add(self, order: Permutation) -> int:
@@ -62,11 +62,10 @@ class Tensor:
         if not self.orders:
             return 0
         layout = without_units(order, self.shape)
-        return (
-            RESHAPE_COST
-            if any(without_units(o, self.shape) == layout for o in self.orders)
-            else self.price
-        )
+        for other in self.orders:
+            if without_units(other, self.shape) == layout:
+                return RESHAPE_COST
+        return self.price
 
 
 class Site:
@@ -86,7 +85,7 @@ class Site:
         change = 0
         for end in self.ends:
             change -= end.tensor.remove(end.order)
-            end.order = end.order_for(order)
+            end.order = viewed_order(end.labels, order, end.view)
             change += end.tensor.add(end.order)
         self.order = order
         return change
@@ -106,7 +105,7 @@ class End:
 
     def order_for(self, order: Permutation) -> Permutation:
         """The tensor's order when the site has `order`."""
-        return tuple(map(self.view.__getitem__, tensor_order(self.labels, order)))
+        return viewed_order(self.labels, order, self.view)
 
     def accept(self, site: Site, order: Permutation) -> Permutation | None:
         """The site's order that needs no transpose of a tensor in `order`, if there is one."""
@@ -241,6 +240,8 @@ def _adopt_best_part(region: dict[Site, Permutation], on_tie: bool = False) -> b
     """Give new orders to the start or the end of the region, whichever saves the most, and say if
     any did.
     """
+    if not region:
+        return False
     sites = sorted(region, key=lambda site: site.position)
     before = [site.order for site in sites]
     # Changing the sites one by one prices each start; changing them back in the same order prices

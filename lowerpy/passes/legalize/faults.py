@@ -22,17 +22,16 @@ def avoid(
 ) -> Counter[str]:
     """Offer each node at risk to the rule, once: its replacement is often of the same kind."""
     marks_outputs = Output in rule.roots
+    marks: list[Node] = []
     if marks_outputs:
         marks = [Node[Op](Output(is_entry), [y], [y.type]) for y in graph.outputs]
-        graph.nodes += marks
         graph.outputs = [mark.output for mark in marks]
-    chosen = {node for node in graph.nodes if isinstance(node.op, rule.roots) and is_at_risk(node)}
-    if chosen:
-        graph.count_uses()
-    fired: Counter[str] = Counter()
-    # Most graphs have none of a runtime's faults, and asking is cheaper than a sweep.
-    if any(rule.apply(node, graph, context) is not None for node in chosen if rule.sees(node)):
-        fired = sweep(graph, lambda node: (rule,) if node in chosen else (), context, once=True)
+    roots = graph.nodes_of(lambda kind: issubclass(kind, rule.roots)) + marks
+    chosen = dict.fromkeys(filter(is_at_risk, roots))
+    graph.nodes += marks
+    fired = sweep(
+        graph, lambda node: (rule,) * (node in chosen), context, once=True, first_among=[*chosen]
+    )
     if marks_outputs:
         unmarked = (
             y.node.inputs[0] if y.node and isinstance(y.op, Output) else y for y in graph.outputs

@@ -59,6 +59,12 @@ def may_broadcast(node: Node) -> list[Value]:
     ]
 
 
+def _is_sized_late(node: Node[Any]) -> bool:
+    is_cut = isinstance(node.op, ops.TensorStridedSlice) and any(overshooting_axes(node))
+    is_copy = isinstance(node.op, ops.TensorReinterpret) and is_copied_late(node.output)
+    return is_cut or is_copy or decides_shape(node) or bool(may_broadcast(node))
+
+
 class Timing(IntEnum):
     """When a runtime learns a shape: from the file, once the inputs' shapes are set, or during the
     run.
@@ -78,18 +84,20 @@ class Timings:
         self.known = {x: Timing.FIXED if x.type.is_static else Timing.RESIZED for x in inputs}
 
     def of(self, values: Iterable[Value]) -> Timing:
-        return max(
-            (self.known.get(x, Timing.LATE) for x in values if not x.is_constant),
-            default=Timing.FIXED,
-        )
+        latest = Timing.FIXED
+        for x in values:
+            if not x.is_constant and (timing := self.known.get(x, Timing.LATE)) > latest:
+                latest = timing
+        return latest
 
-    def add(self, node: Node[Any]) -> None:
-        op, timing = node.op, self.of(node.operands)
-        is_cut = isinstance(op, ops.TensorStridedSlice) and any(overshooting_axes(node))
-        is_copy = isinstance(op, ops.TensorReinterpret) and is_copied_late(node.output)
-        if is_cut or is_copy or decides_shape(node) or may_broadcast(node):
+    def add(self, node: Node[Any], timing: Timing | None = None) -> None:
+        """`timing` is that of the operands, if it is at hand."""
+        timing = self.of(node.operands) if timing is None else timing
+        is_plain = isinstance(node.op, (ops.Eltwise, ops.Linear)) and node.is_static
+        if not is_plain and _is_sized_late(node):
             timing = Timing.LATE
-        self.known.update(dict.fromkeys(node.outputs, timing))
+        for y in node.outputs:
+            self.known[y] = timing
 
 
 def late_copy(x: Value, disguise: Callable[[Value], Value] = lambda shape: shape) -> Value:

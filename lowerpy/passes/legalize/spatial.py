@@ -92,7 +92,7 @@ def _cropped(x: Value, cuts: Sequence[Sequence[int]]) -> Value:
     return ops.TensorStridedSlice(0, open_ends)(x, ints(before), ints(-after), ints([1] * x.rank))
 
 
-def _taps(x: Value, axis: int, count: int, dilation: int, stride: int) -> list[Value]:
+def window_taps(x: Value, axis: int, count: int, dilation: int, stride: int) -> list[Value]:
     """What each cell of a window sees as it slides along one axis."""
     return [
         build.slice_axis(x, axis, tap * dilation, (tap + 1 - count) * dilation or None, stride)
@@ -153,7 +153,7 @@ def pool_by_slicing(op: ops.Pool2D, x: Value) -> Value | None:
     def pool(padded: Value) -> Value:
         combine = ops.EltwiseMax() if isinstance(op, ops.MaxPool2D) else ops.EltwiseAdd()
         for axis, steps in enumerate(zip(op.window, op.dilation, op.stride), 1):
-            padded = functools.reduce(combine, _taps(padded, axis, *steps))
+            padded = functools.reduce(combine, window_taps(padded, axis, *steps))
         return padded
 
     if isinstance(op, ops.AvgPool2D):
@@ -202,7 +202,7 @@ def fold_depth_into_channels(
     depth, height, width, inputs, outputs = w.static_shape
     first = _pads(op, x, (depth, height, width))[0]
     frames = build.concat(
-        _taps(_padded(x, [first, (0, 0), (0, 0)]), 1, depth, op.dilation[0], op.stride[0]), 4
+        window_taps(_padded(x, [first, (0, 0), (0, 0)]), 1, depth, op.dilation[0], op.stride[0]), 4
     )
     shape = (outputs, height, width, depth * inputs)
     filters = _rearranged(w, lambda w: build.reshape(build.transpose(w, (4, 1, 2, 0, 3)), shape), 0)

@@ -66,7 +66,7 @@ def test_layers_hand_on_floats_and_store_what_leaves(tmp_path):
     second = layer(ops.Conv2D(), first, (64, 1, 1, 64), result=Quantization(0.4, 3))
     total = ops.EltwiseAdd(activation=Activation.RELU)(x, second, like=first)
     model = model_of([x], [first, second, total])
-    assert "add_in_float" in tuned(model, tmp_path)
+    assert tuned(model, tmp_path) == {"run_layer_in_float", "multiply_in_float"}
     nodes = lowerpy.load(tmp_path / "tuned.circle").main.nodes
     widened = [node.inputs[0] for node in nodes if isinstance(node.op, ops.Dequantize)]
     assert sorted(value.is_constant for value in widened) == [False, True, True]
@@ -103,13 +103,7 @@ FLOATS = {
         (40, 16),
         _convolution(ops.Conv2D(dilation=(2, 3), padding="same"), 16, 2, 3, 16),
     ),
-    "lay_column_flat": (
-        (1, 256),
-        _convolution(ops.DepthwiseConv2D(dilation=(2, 1), padding="same"), 1, 8, 1, 256),
-    ),
     "sum_by_multiplying": ((40, 32), ops.TensorReduce((0, 3), ops.ReduceFunc.MEAN)),
-    "square_by_multiplying": ((40, 32), lambda x: ops.EltwiseSquaredDifference()(x, weights(32))),
-    "leak_by_maximum": ((40, 32), ops.LeakyReLU(0.1)),
     "spell_out_gelu": ((40, 32), ops.GELU()),
     "scale_hard_swish": ((40, 32), _hard_swish),
 }

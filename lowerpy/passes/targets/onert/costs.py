@@ -16,15 +16,8 @@ _USUAL_SIZE = 64
 LANES = 4
 # For each element of the largest tensor. Any other op is one vectorized pass over it.
 _PASS = 0.08
-LOOPED: dict[type[Op], float] = {
-    ops.EltwiseDiv: 1.0,
-    ops.EltwiseSquaredDifference: 2.8,
-    ops.GELU: 6.0,
-    ops.LeakyReLU: 1.0,
-    ops.TensorReduce: 0.6,
-}
+LOOPED: dict[type[Op], float] = {ops.EltwiseDiv: 1.0, ops.GELU: 6.0, ops.TensorReduce: 0.6}
 _PER_ELEMENT = {**LOOPED, ops.Quantize: 0.25, ops.Tanh: 0.25}
-_INTEGER_SUM = 1.5
 # For each product: in a matrix library, in a depthwise kernel, and in plain nested loops.
 _MATRIX, _DEPTHWISE, _INTEGER_DEPTHWISE = 0.022, 0.37, 0.6
 _UINT8_LOOPS, _FLOAT_LOOPS, _INT8_LOOPS = 0.066, 0.15, 0.4
@@ -40,8 +33,7 @@ def nanoseconds(node: Node) -> float:
     op = node.op
     if isinstance(op, ops.Linear):
         return _CALL + _layer(node, op)
-    is_integer_sum = isinstance(op, ops.EltwiseAdd) and node.is_quantized
-    each = _INTEGER_SUM if is_integer_sum else _PER_ELEMENT.get(type(op), _PASS)
+    each = _PER_ELEMENT.get(type(op), _PASS)
     return _CALL + each * max(map(count, (*node.operands, *node.outputs)), default=0)
 
 
@@ -52,8 +44,7 @@ def _layer(node: Node, op: ops.Linear) -> float:
     pixels = count(image) // (depth if isinstance(depth, int) and depth else 1)
     products = pixels * count(w)
     if isinstance(op, ops.DepthwiseConv2D):
-        is_column = node.output.type.shape and node.output.shape[2] == 1
-        return products * (_INTEGER_DEPTHWISE if w.quant else _DEPTHWISE) * (2 if is_column else 1)
+        return products * (_INTEGER_DEPTHWISE if w.quant else _DEPTHWISE)
     if w.quant and x.quant:
         is_unsigned = isinstance(op, ops.FullyConnected) and w.quant.per_tensor
         return products * (_UINT8_LOOPS if is_unsigned else _INT8_LOOPS)

@@ -173,6 +173,9 @@ def _note_byte_inputs(model: Model) -> Iterator[str]:
 
 def _declare_plain_outputs(model: Model) -> list[str]:
     graph = model.main
+    is_flat = len(list(model.all_graphs())) == 1
+    if is_flat and all(y.type.is_static for y in graph.outputs):
+        return []
     timings = Timings([graph])
     for node in graph.nodes:
         timings.add(node)

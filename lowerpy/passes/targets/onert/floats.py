@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lowerpy.ir import Activation, Node, Op, Value, build, constant, ops
+from lowerpy.ir import Activation, Node, Value, build, constant, ops
 from lowerpy.ir.folding import folded
-from lowerpy.passes.legalize.spatial import _taps as window_taps
+from lowerpy.passes.legalize.spatial import window_taps
 from lowerpy.passes.rules import rule
 from lowerpy.passes.targets.onert import costs
 
@@ -39,16 +39,6 @@ def gather_dilated_windows(op: ops.Conv2D, x: Value, w: Value, bias: Value | Non
     return ops.Conv2D(activation=op.activation)(x, filters, bias)
 
 
-@rule(ops.DepthwiseConv2D)
-def lay_column_flat(op: ops.DepthwiseConv2D, x: Value, w: Value, bias: Any, *, node: Node) -> Any:
-    """A depthwise convolution down one column  ->  along one row, which is the kernel's loop."""
-    if x.shape[2] != 1 or w.shape[2] != 1 or not isinstance(op.padding, str):
-        return None
-    flat = op.replace(stride=op.stride[::-1], dilation=op.dilation[::-1])
-    x, w = (build.reshape(v, [v.shape[0], 1, v.shape[1], v.shape[3]]) for v in (x, w))
-    return build.reshape(flat(x, folded(w), bias), node.output.shape, x)
-
-
 @rule(ops.TensorReduce)
 def sum_by_multiplying(op: ops.TensorReduce, x: Value, *, node: Node) -> Value | None:
     """A sum or mean of each row  ->  the product with a row of equal weights."""
@@ -62,19 +52,6 @@ def sum_by_multiplying(op: ops.TensorReduce, x: Value, *, node: Node) -> Value |
     # FULLY_CONNECTED would give the largest float for infinity.
     sums = ops.MatMul(transpose_b=True)(build.reshape(x, [-1, width]), weights)
     return build.reshape(sums, node.output.shape, x)
-
-
-@rule(ops.EltwiseSquaredDifference)
-def square_by_multiplying(op: Op, a: Value, b: Value) -> Value:
-    """squared_difference(a, b)  ->  (a - b) * (a - b)."""
-    difference = a - b
-    return difference * difference
-
-
-@rule(ops.LeakyReLU)
-def leak_by_maximum(op: ops.LeakyReLU, x: Value) -> Value | None:
-    """leaky_relu(x)  ->  max(x, alpha * x)."""
-    return ops.EltwiseMax()(x, x * op.alpha) if 0 < op.alpha <= 1 and x.rank <= 4 else None
 
 
 @rule(ops.EltwiseDiv)
@@ -95,13 +72,4 @@ def spell_out_gelu(op: ops.GELU, x: Value) -> Any:
     return x * 0.5 * (ops.EltwiseErf().expand(x * math.sqrt(0.5)) + 1)
 
 
-RULES = (
-    pad_channels,
-    gather_dilated_windows,
-    lay_column_flat,
-    sum_by_multiplying,
-    square_by_multiplying,
-    leak_by_maximum,
-    scale_hard_swish,
-    spell_out_gelu,
-)
+RULES = (pad_channels, gather_dilated_windows, sum_by_multiplying, scale_hard_swish, spell_out_gelu)

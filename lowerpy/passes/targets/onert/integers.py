@@ -68,26 +68,21 @@ class _Rounding:
         return y
 
 
-def _is_in_bytes(node: Node[Any], *data: Value) -> bool:
-    is_clamped = node.op.activation is not Activation.TANH
-    return is_clamped and all(map(is_activation, (*data, node.output)))
-
-
 def rules() -> list[Rule]:
     """The rules for one graph. A layer hands its floats to the next without storing them."""
     # For a quantized value, floats and the unit in which they count its real numbers.
     floats: dict[Value, tuple[Value, float]] = {}
 
-    def widened(x: Value) -> tuple[Value, float]:
-        return floats.setdefault(x, (ops.Dequantize()(x), 1.0))
-
     def layer(node: Node[ops.Linear], op: ops.Linear, shape: tuple[int, ...]) -> Value | None:
         x, w, bias, *rest = node.inputs
-        if not (_is_in_bytes(node, x) and _has_plain_weights(node.op, w, bias)):
+        is_in_bytes = is_activation(x) and is_activation(node.output)
+        is_clamped = node.op.activation is not Activation.TANH
+        if not (is_in_bytes and is_clamped and _has_plain_weights(node.op, w, bias)):
             return None
         if x.dtype is DType.UINT8 and not isinstance(node.op, ops.FullyConnected):
             return None  # These have vector kernels.
-        rounding, (data, unit) = _Rounding(node.output, node.op.activation), widened(x)
+        rounding = _Rounding(node.output, node.op.activation)
+        data, unit = floats.setdefault(x, (ops.Dequantize()(x), 1.0))
         sums = bias.data.ravel() if bias else np.zeros(w.shape[node.op.output_axis])
         real_bias = sums * w.quant.scale.astype(np.float64).ravel() * x.quant.scale.item()
         y = op.replace(activation=Activation.RELU6)(
@@ -112,14 +107,4 @@ def rules() -> list[Rule]:
             return None
         return layer(node, ops.FullyConnected(), (outputs, inputs))
 
-    @rule(ops.EltwiseAdd, quantized=True)
-    def add_in_float(op: ops.EltwiseAdd, a: Value, b: Value, *, node: Node) -> Value | None:
-        """a + b  ->  round(float(a) + float(b)), where `a` is at hand as floats."""
-        if a not in floats or b.is_constant or not _is_in_bytes(node, a, b):
-            return None
-        rounding = _Rounding(node.output, op.activation)
-        first, second = (data * (unit * rounding.gain) for data, unit in map(widened, (a, b)))
-        total = ops.EltwiseAdd(activation=Activation.RELU6)(first + rounding.offset, second)
-        return rounding.finish(total, floats)
-
-    return [run_layer_in_float, multiply_in_float, add_in_float, widen_hybrid_weights]
+    return [run_layer_in_float, multiply_in_float, widen_hybrid_weights]

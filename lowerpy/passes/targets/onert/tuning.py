@@ -36,7 +36,8 @@ class _Chooser:
             old += [x.node for x in step.operands if x.node and x.uses == 1 and x not in kept]
         growth = costs.file_bytes(new) - costs.file_bytes(old)
         # Weights that other nodes read stay in the file.
-        growth += sum(x.data.nbytes for x in node.operands if _stays(x) and x not in kept)
+        shared = [x for x in node.operands if x.is_constant and x.uses > 1 and x not in kept]
+        growth += sum(x.data.nbytes for x in shared)
         saved = sum(map(costs.nanoseconds, old)) - sum(map(costs.nanoseconds, new))
         return saved - max(growth, 0) * self.byte_price, growth
 
@@ -55,22 +56,14 @@ class _Chooser:
             yield Rule(functools.wraps(rule.function)(lambda *_: y), rule.roots, quantized=True)
 
 
-def _stays(x: Value) -> bool:
-    return x.is_constant and x.uses > 1
-
-
 def _may_gain(node: Node) -> bool:
     is_float = node.output.dtype is DType.FLOAT32
     return costs.nanoseconds(node) >= _SLOW if is_float else bool(node.output.quant)
 
 
-def _is_slow(node: Node) -> bool:
-    is_tunable = isinstance(node.op, (ops.Linear, *costs.LOOPED))
-    return is_tunable and costs.nanoseconds(node) >= _SLOW
-
-
 def tune(graph: Graph, context: Context) -> Counter[str]:
-    if not any(map(_is_slow, graph.nodes)):
+    tunable = graph.nodes_of(lambda kind: issubclass(kind, (ops.Linear, *costs.LOOPED)))
+    if all(costs.nanoseconds(node) < _SLOW for node in tunable):
         return Counter()
     from lowerpy.passes.targets.onert import floats, integers
 
