@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowerpy.ir import Array, Graph, Node, Value, ops
+from lowerpy.ir import Array, DType, Graph, Node, Quantization, Value, ops
 from lowerpy.ir.interpreter import byte_count
 from lowerpy.tools.fidelity import Fidelity
 from lowerpy.tools.verify.declared import changed_scales
@@ -33,6 +33,9 @@ STEPS = 2.5
 
 # No part of a layer is held to a finer scale than this share of the whole.
 FAINTEST_PART = 0.02
+
+# The name of floats that hold a quantized tensor's steps ends in their zero point.
+_COUNTED = re.compile(r"@steps([+-]\d+)$")
 
 Orders = list[tuple[int, ...]]
 
@@ -66,6 +69,7 @@ def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
     found, room = {}, MAX_HELD_BYTES
     for at, value in enumerate(results[1]):
         name, orders = value.name, Orders()
+        name = name if name in named else _COUNTED.sub("", name)
         while name not in named and (
             turned := re.fullmatch(r"(.*)@(\d+(?:,\d+)+)", name, re.DOTALL)
         ):
@@ -168,6 +172,11 @@ class LayerCheck:
         twin, orders = self.pairs.get(value, (value, []))
         if (stored := self.expected.get(twin)) is None:
             return found
+        if twin.quant and not value.quant and (counted := _COUNTED.search(value.name)):
+            quant = Quantization(twin.quant.scale, int(counted[1]))
+            steps = Value(value.type.with_dtype(DType.INT32, quant), twin.name, value.node)
+            self.pairs[steps], self.replaced[value] = self.pairs[value], twin
+            return self(steps, found.astype(np.int32)).astype(found.dtype)
         if stored.ndim and found.size == self.copies * stored.size > stored.size:
             stored = np.concatenate([stored] * self.copies)
         for order in orders:

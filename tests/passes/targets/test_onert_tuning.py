@@ -76,6 +76,25 @@ def test_layers_hand_on_floats_and_store_what_leaves(tmp_path):
             assert abs(found.astype(int) - expected).mean() < 0.02
 
 
+def test_verify_follows_tuned_layers_one_by_one(tmp_path):
+    def chain(odd_one):
+        y = x = tensor(DType.INT8, 1, 8, 8, 64, quant=DATA)
+        for at in range(6):
+            op = ops.Conv2D(padding="same", activation=Activation.RELU if at == odd_one else None)
+            y = layer(op, y, (64, 3, 3, 64))
+            y.name = f"layer{at}"
+        x.name = "x"
+        return model_of([x], [y])
+
+    lowerpy.convert(chain(None), source := tmp_path / "source.tflite")
+    lowerpy.convert(source, right := tmp_path / "right.circle")
+    lowerpy.convert(chain(2), wrong := tmp_path / "wrong.circle")
+    report = lowerpy.verify(source, right)
+    assert report.ok
+    assert report.layers >= 6
+    assert lowerpy.verify(source, wrong).parting.difference.name == "layer2"
+
+
 def test_a_hybrid_convolution_computes_in_float(tmp_path):
     x = f32(1, 16, 16, 64)
     model = model_of([x], [layer(ops.Conv2D(padding="same"), x, (64, 3, 3, 64))])
@@ -86,11 +105,6 @@ def test_a_hybrid_convolution_computes_in_float(tmp_path):
 def test_a_small_file_does_not_grow(tmp_path):
     x = tensor(DType.INT8, 1, 64, 64, 4, quant=DATA)
     assert not tuned(model_of([x], [layer(ops.Conv2D(), x, (4, 3, 3, 4))]), tmp_path)
-
-
-def _hard_swish(x):
-    three = constant(3, DType.FLOAT32)
-    return x * ops.EltwiseAdd(activation=Activation.RELU6)(x, three) / 6
 
 
 def _convolution(op, *shape):
@@ -105,7 +119,6 @@ FLOATS = {
     ),
     "sum_by_multiplying": ((40, 32), ops.TensorReduce((0, 3), ops.ReduceFunc.MEAN)),
     "spell_out_gelu": ((40, 32), ops.GELU()),
-    "scale_hard_swish": ((40, 32), _hard_swish),
 }
 
 
@@ -123,6 +136,4 @@ def test_a_float_form_gives_what_the_plain_one_does(name, size, tmp_path):
     ((_, plain),) = answers(model, calls, ["onert"], skip_passes=["tune-for-onert"])
     ((_, results),) = answers(model, calls, ["onert"])
     for (found, _), (expected, _) in zip(results, plain, strict=True):
-        if name == "scale_hard_swish":  # onert's DIV gives the largest float for infinity.
-            expected[expected == np.finfo(np.float32).max] = np.inf
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)

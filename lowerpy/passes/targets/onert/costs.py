@@ -16,7 +16,7 @@ _USUAL_SIZE = 64
 LANES = 4
 # For each element of the largest tensor. Any other op is one vectorized pass over it.
 _PASS = 0.08
-LOOPED: dict[type[Op], float] = {ops.EltwiseDiv: 1.0, ops.GELU: 6.0, ops.TensorReduce: 0.6}
+LOOPED: dict[type[Op], float] = {ops.GELU: 6.0, ops.TensorReduce: 0.6}
 _PER_ELEMENT = {**LOOPED, ops.Quantize: 0.25, ops.Tanh: 0.25}
 # For each product: in a matrix library, in a depthwise kernel, and in plain nested loops.
 _MATRIX, _DEPTHWISE, _INTEGER_DEPTHWISE = 0.022, 0.37, 0.6

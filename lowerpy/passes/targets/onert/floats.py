@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lowerpy.ir import Activation, Node, Value, build, constant, ops
+from lowerpy.ir import Node, Value, build, constant, ops
 from lowerpy.ir.folding import folded
 from lowerpy.passes.legalize.spatial import window_taps
 from lowerpy.passes.rules import rule
@@ -54,16 +54,6 @@ def sum_by_multiplying(op: ops.TensorReduce, x: Value, *, node: Node) -> Value |
     return build.reshape(sums, node.output.shape, x)
 
 
-@rule(ops.EltwiseDiv)
-def scale_hard_swish(op: ops.EltwiseDiv, x: Value, divisor: Value) -> Value | None:
-    """x * relu6(y) / 6  ->  x * relu6(y) * (1 / 6). Other quotients may have to be exact."""
-    if not (x.node and isinstance(x.op, ops.EltwiseMul) and build.scalar(divisor) == 6):
-        return None
-    if not any(getattr(y.op, "activation", None) is Activation.RELU6 for y in x.node.inputs):
-        return None
-    return ops.EltwiseMul(activation=op.activation)(x, constant(1 / divisor.data, x.dtype))
-
-
 @rule(ops.GELU)
 def spell_out_gelu(op: ops.GELU, x: Value) -> Any:
     """gelu(x)  ->  x * (1 + erf(x / sqrt(2))) / 2, with erf by way of tanh."""
@@ -72,4 +62,4 @@ def spell_out_gelu(op: ops.GELU, x: Value) -> Any:
     return x * 0.5 * (ops.EltwiseErf().expand(x * math.sqrt(0.5)) + 1)
 
 
-RULES = (pad_channels, gather_dilated_windows, sum_by_multiplying, scale_hard_swish, spell_out_gelu)
+RULES = (pad_channels, gather_dilated_windows, sum_by_multiplying, spell_out_gelu)

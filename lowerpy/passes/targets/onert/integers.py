@@ -61,6 +61,8 @@ class _Rounding:
 
     def finish(self, clamped: Value, floats: dict[Value, tuple[Value, float]]) -> Value:
         steps = ops.EltwiseFloor()(clamped * self.stretch)
+        # `verify` finds the source's tensor, and the zero point, by this name.
+        steps.name = self.y.name and f"{self.y.name}@steps{self.zero:+}"
         # On x86 a cast is several times as fast as QUANTIZE from floats.
         stored = build.cast(steps, DType.UINT8)
         y = build.requantize(build.reinterpret(stored, Quantization(self.scale, self.zero)), self.y)
