@@ -93,8 +93,8 @@ def _split(ctx: click.Context, param: click.Parameter, lists: tuple[str, ...]) -
 @click.option(
     "--dump-passes", metavar="DIR", type=options.PATH, help="Write the graph after each pass."
 )
-@report_option
 @reporting.json_option
+@report_option
 @click.option("-v", "--verbose", is_flag=True, help="Show what each pass did.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings.")
 def command(
