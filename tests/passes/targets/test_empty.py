@@ -113,3 +113,11 @@ def test_a_convolution_of_nothing_but_padding(depthwise):
         else (ops.Conv2D(), weights(2, 3, 3, 2))
     )
     sessions([x], [op(padded, w, weights(2))], [3, 0, 4], targets=["litert"])
+
+
+def test_a_batch_of_no_images_where_fitting_makes_the_convolution():
+    x, clips = f32(None, 3, 3, 2), f32(None, 3, 3, 3, 2)
+    y = ops.TransposedConv2D(stride=(2, 2), dilation=(2, 2))(x, weights(2, 2, 2, 2), weights(2))
+    conv = ops.Conv3D(stride=(1, 1, 1), dilation=(2, 1, 1))
+    z = conv(clips, weights(2, 2, 2, 2, 2), weights(2))
+    sessions([x, clips], [y, z], [2, 0, 1], targets=["litert"])

@@ -90,3 +90,10 @@ def test_a_loop_whose_variables_are_resized():
     model = model_of([x], [loop.results(build.ints(0), x)[1]])
     calls = [random_inputs(model, dynamic=rows) for rows in (3, 1, 4)]
     check_everywhere(model, calls, targets=["litert"])
+
+
+@pytest.mark.parametrize("slope", [0.25, -1.5, 0])
+def test_a_prelu_with_a_single_slope(slope):
+    x = f32(2, 3, 4, 8)
+    model = model_of([x], [ops.PReLU()(x, constant([[[slope]]], DType.FLOAT32))])
+    check_everywhere(model, [random_inputs(model)], targets=["litert"])

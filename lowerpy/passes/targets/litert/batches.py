@@ -74,7 +74,8 @@ class _Batches:
             return
         self.dependent.update(node.outputs)
         has_left_constant = isinstance(node.op, ops.MatMul) and node.inputs[0].is_constant
-        fails = (isinstance(node.op, ON_IMAGES) or has_left_constant) and not node.stored
+        is_on_images = isinstance(node.op, (*ON_IMAGES, ops.Windowed))  # Fitting may make it 2-D.
+        fails = (is_on_images or has_left_constant) and not node.stored
         if (fails and dependent & self.batched) or not self.after_failing.isdisjoint(dependent):
             self.after_failing.update(node.outputs)
         sizes = {x for x in dependent if x.contents is not None}.difference(data_operands(node))

@@ -9,7 +9,7 @@ from lowerpy.ir import Dim, DType, Node, Op, Quantization, Value, build, constan
 from lowerpy.ir.dims import ENDLESS
 from lowerpy.ir.folding import folded
 from lowerpy.ir.graph import nodes_behind
-from lowerpy.passes.fuse.matching import operands
+from lowerpy.passes.fuse.matching import number, operands
 from lowerpy.passes.legalize.late_shapes import decides_shape
 from lowerpy.passes.rules import WithIdleNodes, rule
 from lowerpy.passes.target import Fault
@@ -68,6 +68,14 @@ def end_slice_within_axis(
     return node.rebuilt(x, begin, folded(bound), strides)
 
 
+@rule(ops.PReLU)
+def leak_by_one_slope(op: Op, x: Value, slope: Value, *, node: Node) -> Value | None:
+    """PReLU(x, a), for one number a  ->  LeakyReLU(x, a), or a select if a is 0."""
+    if node.stored or x.type != node.output.type or (a := number(slope)) is None:
+        return None
+    return ops.LeakyReLU(a)(x) if a else build.select(build.less(x, 0), x * a, x)
+
+
 @rule(ops.While, quantized=True)
 def size_body_late(op: ops.While, *inputs: Value, node: Node) -> Sequence[Value] | None:
     """While, of variables that a call resizes  ->  one whose body computes a shape in the run."""
@@ -80,23 +88,20 @@ def size_body_late(op: ops.While, *inputs: Value, node: Node) -> Sequence[Value]
     return node.rebuilt(*inputs, op=op.with_graphs([op.condition, body]))
 
 
-def _always_fills(x: Value, y: Value) -> bool:
-    return x.type.shape is not None and dims.product(x.shape) == dims.product(y.shape)
-
-
 def _may_fill(x: Value, y: Value) -> bool:
     """Whether an operand may have as many elements as its result `y`, which is not empty."""
-    pairs = zip((x.type.shape or ())[::-1] + (1,) * y.rank, y.shape[::-1])
+    pairs = zip(x.shape[::-1] + (1,) * y.rank, y.shape[::-1])
     return all(dims.may_equal(size, wanted) for size, wanted in pairs)
 
 
 def _with_second_readers(node: Node, exposed: Callable[[Value], bool]) -> WithIdleNodes | None:
     """The node, after an idle reader of each `exposed` operand that it may broadcast."""
     y = node.output
-    if node.stored or y.type.shape is None or not (y.quant or y.dtype.is_float):
+    is_ranked = all(x.type.shape is not None for x in (y, *node.inputs))
+    if node.stored or not is_ranked or not (y.quant or y.dtype.is_float):
         return None
-    computed = (x for x in node.inputs if x.node and x.uses == 1)
-    smaller = (x for x in computed if not _always_fills(x, y) and exposed(x))
+    computed = (x for x in node.inputs if x.node and x.uses == 1 and exposed(x))
+    smaller = (x for x in computed if dims.product(x.shape) != dims.product(y.shape))
     readers = [ops.TensorShape().node(x) for x in smaller]
     return WithIdleNodes(node.rebuilt(*node.inputs), readers) if readers else None
 
@@ -136,11 +141,8 @@ FAULTS = (
         "a computed end",
         (end_slice_within_axis,),
     ),
-    Fault(
-        "2.14 fails to resize a `WHILE` whose body XNNPACK has taken",
-        "an idle `RANGE` of a computed length",
-        (size_body_late,),
-    ),
+    Fault("2.14 miscomputes a `PRELU` with a single slope", "`LEAKY_RELU`", (leak_by_one_slope,)),
+    Fault("2.14 cannot resize a `WHILE` that XNNPACK runs", "an idle `RANGE`", (size_body_late,)),
     Fault(
         "In 1.3, XNNPACK overwrites a broadcast operand that had the result's size in an earlier "
         "call",
