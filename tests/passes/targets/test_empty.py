@@ -8,7 +8,7 @@ from support import forms
 from support.graphs import f32, interpret, model_of, random_inputs, tensor, weights
 from support.sessions import check_everywhere
 
-from lowerpy.ir import DType, Quantization, build, ops
+from lowerpy.ir import DType, Graph, Quantization, build, ops
 from lowerpy.ir.ops import ReduceFunc
 
 # One test for each of these groups of forms.
@@ -121,3 +121,21 @@ def test_a_batch_of_no_images_where_fitting_makes_the_convolution():
     conv = ops.Conv3D(stride=(1, 1, 1), dilation=(2, 1, 1))
     z = conv(clips, weights(2, 2, 2, 2, 2), weights(2))
     sessions([x, clips], [y, z], [2, 0, 1], targets=["litert"])
+
+
+def test_a_loop_that_takes_a_step_for_each_of_no_images():
+    x, step, count, state = (
+        f32(None, 3, 3, 2),
+        tensor(DType.INT32),
+        tensor(DType.INT32),
+        f32(None, None, 3, 2),
+    )
+    variables = [step, count, state]
+    condition = Graph(variables, [build.less(step, count)]).copy()
+    loop = ops.While(
+        condition, Graph(variables, [step + 1, count, build.concat([state, state], 1)])
+    )
+    y = ops.Conv2D(padding="same")(x, weights(2, 3, 3, 2), weights(2))
+    last = loop.results(build.ints(0), build.length(y, 0), y)[2]
+    last.type = last.type.with_shape((x.shape[0], *last.shape[1:]))
+    sessions([x], [last], [2, 0, 1], targets=["litert"])

@@ -79,7 +79,8 @@ class _Batches:
         if (fails and dependent & self.batched) or not self.after_failing.isdisjoint(dependent):
             self.after_failing.update(node.outputs)
         sizes = {x for x in dependent if x.contents is not None}.difference(data_operands(node))
-        if dependent - sizes <= self.batched:
+        counts = (n for x in sizes if node.op.graphs for n in x.entries() if n)
+        if dependent - sizes <= self.batched and not any(map(self.inputs_behind, counts)):
             for y in node.outputs:
                 if sum(bool(self.inputs_behind(size)) for size in y.type.shape or ()) == 1:
                     self.batched.add(y)
