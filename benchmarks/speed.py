@@ -1,11 +1,10 @@
 """Time lowerpy as whole processes, each beside a peer in the same run. Linux only.
 
-    python benchmarks/speed.py onnx INDEX.json FOLDER... [--onnx2tf PATH]   ONNX to TFLite beside
-    onnx2tf python benchmarks/speed.py floor FOLDER...     TFLite to circle beside starting NumPy
-    and copying the file python benchmarks/speed.py commands MODEL...   every command and the API,
-    beside the same floor python benchmarks/speed.py depth               every command at 10,000 and
-    100,000 nodes python benchmarks/speed.py size                time and memory for models of 1 and
-    3 GB
+    python benchmarks/speed.py onnx INDEX.json FOLDER... [--onnx2tf PATH]   beside onnx2tf
+    python benchmarks/speed.py floor FOLDER...     TFLite to circle beside NumPy's start and a copy
+    python benchmarks/speed.py commands MODEL...   every command and the API, beside the same floor
+    python benchmarks/speed.py depth               every command at 10,000 and 100,000 nodes
+    python benchmarks/speed.py size                time and memory for models of 1 and 3 GB
 
 The index is the one that benchmarks/output.py takes.
 """
@@ -120,9 +119,10 @@ def beside_floor(arguments, scratch):
     header("Model", "lowerpy, ms", "Floor, ms", "Ratio")
     ratios = []
     for source in sorted(path for folder in arguments.paths for path in folder.glob("*.tflite")):
-        ours, floor = seconds(
-            [LOWERPY, "convert", source, scratch / "a.circle"], floor_command(source, scratch)
-        )
+        command = [LOWERPY, "convert", source, scratch / "a.circle"]
+        if not watched(command):
+            continue  # The model is refused.
+        ours, floor = seconds(command, floor_command(source, scratch))
         ratios.append(ours / floor)
         row(source.stem, ours * 1000, floor * 1000, ratios[-1])
     print(
