@@ -97,8 +97,7 @@ def rule(*roots: type[Op], quantized: bool = False) -> Callable[[Callable[..., A
 
 def rewrite(graph: Graph, rules: Sequence[Rule], context: Scope | None = None) -> Counter[str]:
     """Apply `rules` in one forward sweep, to replacements too, and count how often each fired."""
-    rules_for: Callable[[Any], list[Rule]]
-    rules_for = cache(lambda kind: [rule for rule in rules if issubclass(kind, rule.roots)])
+    rules_for: Any = cache(lambda kind: [rule for rule in rules if issubclass(kind, rule.roots)])
     roots = graph.nodes_of(rules_for)
     return sweep(graph, lambda node: rules_for(type(node.op)), context, first_among=roots)
 
