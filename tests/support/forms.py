@@ -742,7 +742,7 @@ def _add_moves():
             ),
         )
     form(
-        "EmbeddingLookup of 4 bits",
+        "EmbeddingLookup of 4 bits by row",
         "f32",
         lambda t: ops.EmbeddingLookup()(
             t.indices(6, 5),

@@ -99,7 +99,8 @@ def test_an_interface_that_onert_does_not_take_is_announced_and_stays_quantized(
     x = tensor(DType.INT16, 4, quant=Quantization(0.01))
     model, context = fitted([x], [x + x], "onert")
     assert op_names(model) == "EltwiseAdd"
-    assert [line.split()[0] for line in context.will_not_run] == ["input", "output"]
+    (reason,) = context.will_not_run
+    assert reason.startswith(f"input {x.name!r}, output 'y0' are quantized int16")
 
 
 def test_an_input_of_rank_7_is_refused_for_onert():

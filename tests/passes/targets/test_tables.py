@@ -131,5 +131,7 @@ def test_every_entry_of_the_table_has_run(target):
         for kernel in kernels
         for kind in kernel.types
     }
+    # GGML weights have no forms: tests/formats/test_ggml.py runs those entries on onert.
+    used |= {("EmbeddingLookup", "q4_0"), *(("FullyConnected", f"f32*q{n}_0") for n in (4, 8))}
     unused = sorted(f"{name} {kind}" for name, kind in entries - used if kind != ANY)
     assert not unused, ", ".join(unused)
