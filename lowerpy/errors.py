@@ -71,9 +71,7 @@ def said_of(subjects: Sequence[object], predicate: str) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name in a model cannot drive a
-    terminal.
-    """
+    """`text` with control characters escaped, so that a model's names cannot drive a terminal."""
     return (
         text
         if text.isprintable()

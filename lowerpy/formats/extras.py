@@ -42,9 +42,7 @@ def form_of(node: Node) -> tuple[Any, ...]:
 
 
 class StoredBlocks(Quantization):
-    """A blockwise quantization whose scales stay in the file until they are needed: they can be
-    gigabytes.
-    """
+    """Blockwise scales, which stay in the file until needed, since they can be gigabytes."""
 
     def __init__(
         self, scales: Value, zero_points: Value | None, shape: tuple[int, ...], block: int

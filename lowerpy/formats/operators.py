@@ -118,9 +118,7 @@ def _on_last_axis(node: Node[ops.Scan]) -> bool:
 
 
 def _alike(a: Value, b: Value) -> bool:
-    """Whether the two have one shape, as far as is known, with no sign that either is meant to
-    broadcast.
-    """
+    """Whether the two have one shape, as far as is known, and neither seems to broadcast."""
     pairs = zip(a.type.shape or (), b.type.shape or ())
     return a.type.shape_may_equal(b.type.shape) and all((m == 1) == (n == 1) for m, n in pairs)
 

@@ -19,9 +19,7 @@ def refers_to_subgraphs(field: str) -> bool:
 
 
 class Operator(NamedTuple):
-    """An operator in the file's terms, except that its options hold graphs in place of their
-    indices.
-    """
+    """An operator in the file's terms, but with graphs in its options in place of indices."""
 
     builtin: str
     inputs: Sequence[Any]

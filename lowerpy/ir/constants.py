@@ -113,9 +113,7 @@ def computed(function: Callable[..., Any], *arrays: Any) -> Array:
 
 
 def kept(array: Array) -> Array:
-    """A freshly computed array as a constant's data: itself, or past the budget a
-    copy in a file.
-    """
+    """A new array as a constant's data: itself, or past the budget a copy in a file."""
     owner: Any = array if array.base is None else array.base
     if not isinstance(owner, np.ndarray) or not owner.flags.owndata or not owner.flags.writeable:
         return array  # It views a file, or an array that has been here before.

@@ -18,9 +18,7 @@ ENDLESS = 2**31 - 1
 
 
 class Symbol:
-    """A non-negative unknown. A derived one has a `recipe`: ("//", a, b), ("+", a) or ("broadcast",
-    set).
-    """
+    """An unknown >= 0. A derived one's `recipe` is ("//", a, b), ("+", a), ("broadcast", set)."""
 
     __slots__ = ("__weakref__", "label", "recipe", "serial")
     _serials = itertools.count()

@@ -338,9 +338,7 @@ def _moved(
 def _needed(
     entry: Entry, operands: Operands, results: Sequence[Value], lost: set[Value]
 ) -> list[Node]:
-    """The nodes behind `results` and those that run for their effects alone, in the order that they
-    had.
-    """
+    """The nodes behind `results`, and those that run only for their effects, in order."""
     graph = entry.graph
     read = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
     others = (other for other in entry.model.all_graphs() if other is not graph)
@@ -383,9 +381,7 @@ def _variable(node: Node, access: type[Op]) -> Op | None:
 
 
 def _contents_after(nodes: Sequence[Node], operands: Operands) -> dict[Value, Value]:
-    """Twins of the small results that were worked out from what is being replaced,
-    worked out anew.
-    """
+    """New twins of the small results that were computed from what is being replaced."""
     twins: dict[Value, Value] = {}
     for node in nodes:
         if (now := tuple(x and twins.get(x, x) for x in operands[node])) == node.inputs:

@@ -21,9 +21,7 @@ _MAX_GROWTH = 2**18  # Elements. What grows more is left for the passes to weigh
 
 
 def evaluate_ahead(node: Node, arrays: Sequence[Any] | None = None) -> list[Array]:
-    """The stored results of a node on constants: views where they can be, and large ones out of
-    memory.
-    """
+    """A node's stored results on constants: views if possible, and large ones in files."""
     op = node.op
     arrays = [x and x.data for x in node.inputs] if arrays is None else arrays
     if isinstance(op, ops.TensorTranspose):

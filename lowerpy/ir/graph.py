@@ -16,9 +16,7 @@ MAX_NESTING = 32
 
 
 def nodes_behind(values: Iterable[Value | None], known: Container[Node] = ()) -> list[Node]:
-    """The nodes that `values` depend on, short of the `known` ones, each after those
-    that it needs.
-    """
+    """The nodes that `values` depend on, short of the `known` ones, in execution order."""
     order: list[Node] = []
     seen: set[Node] = set()
     pending = [(x.node, False) for x in values if x and x.node and x.node not in known][::-1]
@@ -34,9 +32,7 @@ def nodes_behind(values: Iterable[Value | None], known: Container[Node] = ()) ->
 
 
 class StoredGraph(NamedTuple):
-    """Where a graph stood in a TFLite or circle file, and the fields that are
-    written as they are.
-    """
+    """A graph's place in a TFLite or circle file, and the fields that are written unchanged."""
 
     position: int
     operators: int
@@ -80,9 +76,7 @@ class Graph:
         return [self.nodes[at] for at in sorted(found)]
 
     def values(self) -> Iterator[Value]:
-        """Every value once: the inputs, then each node's operands and results, then constant
-        outputs.
-        """
+        """Every value once: inputs, each node's operands and results, then constant outputs."""
         parts = [self.inputs, *(node.inputs + node.outputs for node in self.nodes), self.outputs]
         return iter(dict.fromkeys(value for part in parts for value in part if value is not None))
 
@@ -153,9 +147,7 @@ class Graph:
 
 
 class Signature(NamedTuple):
-    """A named entry point: an index into `Model.graphs`, and names for positions in its inputs and
-    outputs.
-    """
+    """A named entry point: an index into `Model.graphs`, and names for its inputs and outputs."""
 
     key: str
     graph: int
@@ -193,9 +185,7 @@ class Model:
         return self.format in ("tflite", "circle")
 
     def all_graphs(self) -> Iterator[Graph]:
-        """Every graph once, each before its subgraphs, which are looked for only after it is
-        yielded.
-        """
+        """Every graph once. Its subgraphs are looked for only after it has been yielded."""
         found, seen = list(self.graphs), set(self.graphs)
         for graph in found:
             yield graph

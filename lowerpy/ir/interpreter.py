@@ -143,9 +143,7 @@ def _run_quantized(node: Node, operands: Sequence[Any]) -> list[Array]:
 
 
 def _result_types(node: Node, operands: Sequence[Any]) -> list[TensorType]:
-    """The results' types at the operands' actual sizes, which also checks that
-    those suit the op.
-    """
+    """The results' types at the operands' actual sizes, which inference also checks."""
     types = [y.type for y in node.outputs]
     if node.op.graphs or node.op.has_effects or all(type.is_static for type in types):
         return types

@@ -89,9 +89,7 @@ class Op(Record):
         return self
 
     def permuted(self, perm: Permutation) -> Op | None:
-        """The op that gives transpose(result, perm) from operands so transposed,
-        if there is one.
-        """
+        """The op that gives transpose(result, perm) from operands so transposed, if any."""
         return None
 
     def unranked(self, *inputs: Any) -> Any:
@@ -99,9 +97,7 @@ class Op(Record):
         return inputs[0].type.with_shape(None)
 
     def __call__(self, *inputs: Value | None, like: Value | TensorType | None = None) -> Value:
-        """The result. `like` gives it the element type and quantization, which
-        cannot be inferred.
-        """
+        """The result. `like` gives the element type and quantization, which are not inferred."""
         return self.node(*inputs, like=[like] if like else ()).output
 
     def results(
@@ -174,9 +170,7 @@ class Op(Record):
         return self.evaluate(*(x and (symbolic(x) if x in moved else x.data) for x in inputs))
 
     def compute(self, arrays: Sequence[Array | None], results: Sequence[Value]) -> list[Array]:
-        """`evaluate`, as a list of arrays of the results' types, and silent on overflow as runtimes
-        are.
-        """
+        """`evaluate`, as arrays of the results' types, and silent on overflow like a runtime."""
         with np.errstate(all="ignore"):
             computed = as_list(self.evaluate(*arrays))
             return [

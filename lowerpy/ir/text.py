@@ -12,9 +12,7 @@ _INLINE_ELEMENTS = 8
 
 
 def to_text(model: Model) -> str:
-    """Each graph as `graph name(inputs)`, a line `%result: type = Op(attributes)(operands)` a node,
-    `return`.
-    """
+    """Each graph as a header, a line `%y: type = Op(attributes)(operands)` a node, and `return`."""
     return (
         "\n\n".join("\n".join(map(printable, _lines(graph))) for graph in model.all_graphs()) + "\n"
     )

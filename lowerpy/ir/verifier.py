@@ -8,9 +8,7 @@ from lowerpy.ir.value import Node, Value
 
 
 def verify(model: Model) -> None:
-    """Raise `InvalidModel`, naming the node, unless every value is defined before use and typed
-    rightly.
-    """
+    """Raise `InvalidModel` unless every value is defined before its use and typed rightly."""
     for graph in model.all_graphs():
         with within(f"graph {graph.name or 'main'!r}"):
             _verify_graph(graph)

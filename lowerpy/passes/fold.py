@@ -38,9 +38,7 @@ def _folding(spare: int, speculation: int) -> Rule:
 
     @rule(Op, quantized=True)
     def fold_constants(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
-        """op(constants)  ->  constant, unless the file would grow or weights would lose their
-        quantization.
-        """
+        """op(constants)  ->  constant, unless the file grows or weights lose their scales."""
         nonlocal spare, speculation
         first = inputs[0] if inputs and node.outputs else None
         if first and node.outputs[0].contents is None and not (first.is_constant or first in held):

@@ -107,9 +107,7 @@ class Pass(NamedTuple):
 
 
 class PassRecord(NamedTuple):
-    """What one pass did: its changes by rule or kind, the number of nodes after
-    it, and its time.
-    """
+    """What a pass did: its changes by rule or kind, the node count after it, and its time."""
 
     name: str
     changes: Counter[str]

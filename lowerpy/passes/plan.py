@@ -86,9 +86,7 @@ def allow(model: Model, context: Context) -> None:
 
 
 class Plan:
-    """The passes for one model: those that correctness needs, and the optional ones that are
-    wanted.
-    """
+    """The passes for one model: those that correctness needs, and the optional ones wanted."""
 
     def __init__(
         self,

@@ -1,6 +1,4 @@
-"""A target is data: a runtime's kernels and their limits, its faults, and the forms that it
-prefers.
-"""
+"""A target is data: a runtime's kernels and their limits, its faults and its preferences."""
 
 from __future__ import annotations
 
@@ -21,9 +19,7 @@ ANY = "any"
 
 
 class Limit(NamedTuple):
-    """A demand of a kernel. `text` states it; `fixes` are the rules that can make
-    a node meet it.
-    """
+    """A kernel's demand. `text` states it, and `fixes` are rules that make a node meet it."""
 
     text: str
     holds: Callable[[Node[Any]], object]

@@ -189,9 +189,7 @@ def _keep_one_entry(model: Model, key: str | None) -> None:
 
 
 def _refuse_overwriting(folder: Path, destination: Path, name: str) -> None:
-    """Names like main.cpp and CMakeLists.txt are everyone's, so only an earlier compilation's are
-    replaced.
-    """
+    """Anyone may have a main.cpp or CMakeLists.txt, so only generated ones are replaced."""
     earlier = destination / f"{name}.cpp"
     if earlier.is_file() and earlier.read_bytes().startswith(HEADING.encode()):
         return

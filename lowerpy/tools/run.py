@@ -186,9 +186,7 @@ def _named(
 
 
 def _run_unimported(path: Path, inputs: Inputs) -> dict[str, Array]:
-    """onnxruntime checks inputs itself, so it can be the judge of a file that lowerpy would
-    misread.
-    """
+    """onnxruntime checks inputs itself, so it can judge a file that lowerpy would misread."""
     if isinstance(inputs, Mapping):
         given: Inputs = {name: np.asarray(data) for name, data in inputs.items()}
     else:

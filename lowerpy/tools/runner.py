@@ -224,9 +224,7 @@ def _picked(values: Sequence[Value], named: Mapping[str, Array]) -> dict[Value, 
 
 
 def open_model(source: Model | PathLike, runtime: str) -> Runner:
-    """What lowerpy cannot import stays in the model as `Refused`, since a runtime
-    may well run it.
-    """
+    """What cannot be imported stays in the model as `Refused`, since a runtime may run it."""
     if runtime not in RUNTIMES:
         raise InvalidInput(
             f"there is no runtime named {runtime!r}; the runtimes are {', '.join(RUNTIMES)}"

@@ -207,9 +207,7 @@ class Sampler:
             yield x, Interpreter().run(Graph([x], [factor]), [places])[0].astype(int)
 
     def _uses(self, x: Value) -> Iterator[tuple[Value, Node]]:
-        """The nodes that read the elements of `x`, also after they are moved, cast or wrapped
-        around.
-        """
+        """The nodes that read `x`'s elements, even after they are moved, cast or wrapped."""
         found, seen = [x], {x}
         for value in found:
             for node in self.consumers.get(value, ()):

@@ -1,6 +1,4 @@
-"""Control flow and state. A subgraph's steps are written out in place, so they share
-the one arena.
-"""
+"""Control flow and state. Subgraphs are written out in place, so they share the one arena."""
 
 from lowerpy.errors import Unsupported
 from lowerpy.exporters.cpp.generator import Generator, Lowering
@@ -57,9 +55,7 @@ def call_once(generator: Generator, node: Node[ops.CallOnce]) -> list[View]:
 
 
 def handle(generator: Generator, node: Node[ops.VariableHandle]) -> View:
-    """A handle is an empty buffer that stands for its variable, so it can be
-    passed to subgraphs.
-    """
+    """A handle is an empty buffer that stands for its variable, so subgraphs can take it."""
     return generator.state(node.op, DType.BOOL, ())
 
 

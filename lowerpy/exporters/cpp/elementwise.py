@@ -64,9 +64,7 @@ def takes(node: Node) -> bool:
 
 
 def groups(graph: Graph) -> list[list[Node]]:
-    """The nodes in order: each alone, or among elementwise nodes of which only the last has its
-    result kept.
-    """
+    """The nodes in order, with elementwise ones grouped where only the last result is kept."""
     consumers, outputs = graph.consumers(), set(graph.outputs)
     last_of: dict[Node, Node] = {}
     members: dict[Node, list[Node]] = {}

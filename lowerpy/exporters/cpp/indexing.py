@@ -30,9 +30,7 @@ def gather(program: Program, node: Node[ops.TensorGather], x: View, indices: Vie
 
 
 def _addressing(indexed: View, indices: View) -> tuple[str, int, int]:
-    """The sizes that the coordinates run over, the elements at each place, and the number of
-    places.
-    """
+    """The sizes that the coordinates run over, the elements at each place, and the places."""
     depth = indices.shape[-1]
     return (
         braces(indexed.shape[:depth]),

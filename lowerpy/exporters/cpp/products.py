@@ -78,9 +78,7 @@ def window(op: ops.Windowed, x: View, taps: tuple[int, ...], y: View) -> str:
 
 
 def panels(program: Program, matrix: View) -> View:
-    """A matrix [depth, outputs] as the product kernel reads it: laid out now if it
-    is a constant.
-    """
+    """A matrix [depth, outputs] in the product kernel's layout. A constant is laid out now."""
     depth, outputs = matrix.shape
     shape = (-(-outputs // PANEL), depth, PANEL)
     if (data := matrix.data) is not None:

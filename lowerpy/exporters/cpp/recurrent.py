@@ -1,6 +1,4 @@
-"""Recurrent layers. One step of each is spelled in other ops, and its results are stored as the
-state.
-"""
+"""Recurrent layers: one step is spelled in other ops, and its results become the state."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

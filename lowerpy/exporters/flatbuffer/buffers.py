@@ -1,6 +1,4 @@
-"""The weights, which follow the flatbuffer's tables and go from their views
-straight to the file.
-"""
+"""The weights, which follow the tables and go from their views straight to the file."""
 
 import math
 import mmap
@@ -30,9 +28,7 @@ class Buffers:
         self.always_inside: set[int] = set()
 
     def add(self, array: Array, inside: bool = False) -> int:
-        """The buffer's index. `inside` is for readers that do not follow an offset past the
-        flatbuffer.
-        """
+        """The buffer's index. `inside` keeps it in the flatbuffer, for readers that need that."""
         key: object
         if array.nbytes <= SMALL_BYTES:
             key = array.tobytes()
@@ -48,9 +44,7 @@ class Buffers:
         return self.indices[key]
 
     def write(self, file: BinaryIO, encode: Callable[[list[Table]], bytes]) -> None:
-        """Write the tables, which `encode` makes from the list of buffers, and
-        then every buffer.
-        """
+        """Write the tables, which `encode` makes from the buffer list, and then the buffers."""
         # Each has room before it for its length, and ends on a boundary.
         indices = range(1, len(self.arrays) + 1)
         spans = [0] + [

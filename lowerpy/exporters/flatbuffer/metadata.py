@@ -1,6 +1,4 @@
-"""Metadata. Some of it refers to tensors or operators by index, and holds only for the source's
-schedule.
-"""
+"""Metadata. What refers to tensors or operators by index holds only for the source's order."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -99,9 +99,7 @@ class _Writer:
         }
 
     def outputs_to_copy(self, graph: Graph) -> set[int]:
-        """The outputs that need a tensor of their own: for their name, or so that an operator
-        writes them.
-        """
+        """The outputs that need their own tensor: for a name, or so an operator writes them."""
         positions, names = set(), {x: x.name for x in graph.inputs}
         for position, (y, name) in enumerate(zip(graph.outputs, graph.output_names)):
             if y.node and y not in names:

@@ -13,9 +13,7 @@ from lowerpy.ir.graph import nodes_behind
 
 
 def respelled(graph: Graph, copied: Container[int]) -> tuple[list[Node], list[Value]]:
-    """The nodes to write, and the outputs, of which those at the positions `copied`
-    become copies.
-    """
+    """The nodes to write, and the outputs. Those at the positions `copied` become copies."""
     uses = Counter([x for node in graph.nodes for x in node.inputs] + graph.outputs)
     outputs = [
         _copy_of(y).output if position in copied else y for position, y in enumerate(graph.outputs)
@@ -63,9 +61,7 @@ def _copy_of(x: Value) -> Node:
 
 
 def _together(before: Node, node: Node) -> Node | None:
-    """One operator for `node` and the one whose result only it reads, if there is
-    such an operator.
-    """
+    """One operator for `node` and the node that only it reads, if the format has one."""
     op, origin = node.op, node.origin
     is_from_file = node.stored is not None
     were_one = is_from_file and origin is before.origin

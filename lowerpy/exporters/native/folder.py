@@ -18,9 +18,7 @@ Interface = Sequence[tuple[str, View, Quantization | None]]
 
 
 class Sizes(NamedTuple):
-    """In bytes: the constants, the arena, and the most of the arena's tensors that are alive at
-    once.
-    """
+    """In bytes: the constants, the arena, and the peak of the arena's live tensors."""
 
     params: int
     arena: int

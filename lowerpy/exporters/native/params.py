@@ -42,9 +42,7 @@ def write_literal(file: BinaryIO, constants: Sequence[Buffer]) -> None:
 
 
 def write(file: BinaryIO, constants: Sequence[Buffer], source: str) -> str:
-    """Write the file, and return the hash, which covers the constants and the `source` that reads
-    them.
-    """
+    """Write the file, and return a hash of the constants and the `source` that reads them."""
     digest, checksum = hashlib.sha256(source.encode()), 0
     file.seek(HEADER.size)
     for buffer in constants:

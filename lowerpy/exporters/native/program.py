@@ -61,9 +61,7 @@ class Program:
         return self.new(value.dtype, value.static_shape, role)
 
     def constant(self, data: Array, key: Hashable = None) -> View:
-        """Elements for the parameter file, stored once for each `key`, and only if a step uses
-        them.
-        """
+        """Elements for the parameter file, stored once for each `key` that a step uses."""
         if key is None:
             return self.new(DType.of(data.dtype), data.shape, "constant", data)
         if key not in self._kept:
@@ -104,9 +102,7 @@ class Program:
 
     @contextmanager
     def block(self, head: str, repeats: bool = False) -> Iterator[None]:
-        """Steps between braces. What a loop takes from before it has to last until the loop is
-        over.
-        """
+        """Steps between braces. What a loop reads from outside stays alive until it ends."""
         start = len(self.steps)
         self.emit(head + " {")
         self._loops += [set()] * repeats
@@ -140,9 +136,7 @@ class Program:
 
     @staticmethod
     def allow_overwriting(result: View, operands: Iterable[View]) -> None:
-        """Say that one step writes each element of `result` only after reading that element of
-        `operands`.
-        """
+        """Say that a step reads each element of `operands` before writing it in `result`."""
         operands = list(operands)
         width = result.dtype.numpy.itemsize
         unfit = {

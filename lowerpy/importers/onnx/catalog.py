@@ -20,9 +20,7 @@ def handles(*operators: str, domain: str = "", **fixed: Any) -> Callable[[regist
 
 
 def operators() -> list[str]:
-    """The operators that have a handler or a function body, such as "Conv" and
-    "com.microsoft.Gelu".
-    """
+    """The operators with a handler or a function body, such as "com.microsoft.Gelu"."""
     handlers.register_all()
     keys = registry.HANDLERS.keys() | {
         (domain, name) for domain, name in defined_by_function() if not domain

@@ -40,9 +40,7 @@ def _in_place(item: Any) -> Any:
 
 
 class _Boundary:
-    """The `Carry` of a closed graph: constants are copied in, and other values
-    become its inputs.
-    """
+    """The `Carry` of a closed graph: constants are copied in, and the rest become inputs."""
 
     def __init__(self) -> None:
         self.inputs: dict[Value, Value] = {}
@@ -172,9 +170,7 @@ def _holds(type: TensorType, value: Value, varying: set[Any]) -> bool:
 def _while(
     step: Step, state: list[Value], count: Value, go: Value, capacity: int
 ) -> tuple[list[Value], list[Value]]:
-    """`capacity` is the number of rows that stacked results have if nothing but `count` ends the
-    loop, or 0.
-    """
+    """`capacity` is the stacked results' row count if only `count` ends the loop, else 0."""
     types, varying = [x.type for x in state], set[Any]()
     while True:
         boundary, index, inner = (
@@ -257,9 +253,7 @@ def scan(
     sequences: Sequence[Value],
     size: int = 1,
 ) -> tuple[list[Value], list[Value]]:
-    """`loop` over the first axis of `sequences`, with `step(carry, state, rows) -> (state,
-    additions)`.
-    """
+    """`loop` along `sequences`, with `step(carry, state, rows) -> (state, additions)`."""
     steps, count = sequences[0].shape[0], build.length(sequences[0], 0)
     unstacked: dict[Value, Sequence[Value]] = {}
 

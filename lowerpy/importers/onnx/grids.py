@@ -1,6 +1,4 @@
-"""Recognise scatter indices that are a grid, as `x[a:b, :, 0] = y` gives: one vector
-for each axis.
-"""
+"""Recognise scatter indices that form a grid, as from `x[a:b, :, 0] = y`: a vector an axis."""
 
 import numpy as np
 

@@ -16,9 +16,7 @@ MAX_PARTS = 4096
 
 
 def limited(count: int, what: str) -> int:
-    """A count of parts that each take nodes of their own, which a small file could
-    make enormous.
-    """
+    """A count of parts that each take nodes, which a small file could make enormous."""
     if count > MAX_PARTS:
         raise Unsupported(f"{count} {what} are past the limit of {MAX_PARTS}")
     return count

@@ -116,9 +116,7 @@ class _Reader(Translator):
         return guess
 
     def _unknown_in(self, node: NodeProto) -> list[NodeProto]:
-        """The nodes with neither a handler nor a body, among `node`, its subgraphs and its
-        functions.
-        """
+        """The nodes with no handler or body, in `node`, its subgraphs and its functions."""
         unknown, pending = [], order.nested([node])
         for inner in pending:
             key = (domain_of(inner), inner.op_type)

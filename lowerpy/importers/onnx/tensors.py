@@ -55,9 +55,7 @@ def stored_type(code: int) -> DType:
 
 
 def tensor_type(declared: TypeProto) -> TensorType:
-    """Each dynamic size gets a symbol of its own, since files reuse one name for
-    unrelated sizes.
-    """
+    """Each dynamic size gets its own symbol, since files reuse names for unrelated sizes."""
     if (tensor := declared.tensor_type) is None:
         raise Unsupported(
             "it is not declared as a tensor; sequences, maps and optionals are not supported"

@@ -260,9 +260,7 @@ def no_handler(node: NodeProto) -> str:
 
 
 def _name_quantized_twin(stored: Value) -> None:
-    """Passes keep the quantized form of ONNX's plain integers, so that needs a name
-    to be found by.
-    """
+    """Passes keep the quantized form of ONNX's plain integers, so that form needs a name."""
     if (
         stored.node
         and isinstance(stored.op, ops.TensorReinterpret)

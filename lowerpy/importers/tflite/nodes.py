@@ -15,9 +15,7 @@ _MISFITS = (LowerpyError, ValueError, LookupError, TypeError, AttributeError, Ar
 
 
 def modelled(operator: Operator, declared: Sequence[Value], schema: Schema) -> list[Node]:
-    """Nodes with inferred shapes and declared element types, or none if the IR has no op for this
-    form.
-    """
+    """Nodes with inferred shapes and declared element types; none if the IR has no such op."""
     row = BY_BUILTIN.get(operator.builtin)
     if row is None:
         return []
@@ -83,9 +81,7 @@ def _with_shape_operand(operator: Operator) -> Operator:
 
 
 def opaque(operator: Operator, types: Sequence[TensorType]) -> Node:
-    """`options` has the name of its table under "table", and refers to subgraphs by
-    their position.
-    """
+    """`options` names its table under "table", and refers to subgraphs by position."""
     graphs: list[Graph] = []
 
     def position(graph: Any) -> Any:

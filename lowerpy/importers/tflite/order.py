@@ -8,9 +8,7 @@ from lowerpy.importers.tflite.source import item
 
 
 def execution_order(subgraph: Table) -> Sequence[int]:
-    """The file's own order, except that an operator comes forward where another
-    needs its result.
-    """
+    """The file's order, except that an operator moves up where another needs its result."""
     operators, tensors = subgraph.get("operators", []), subgraph.get("tensors", [])
 
     def name(index: int) -> str:

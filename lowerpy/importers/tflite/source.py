@@ -59,9 +59,7 @@ class Source:
         return item(self.buffers, index, "buffer")
 
     def _builtin(self, code: Table) -> str:
-        """Old files have only the narrow field. circle's own codes are negative, so the larger will
-        not do.
-        """
+        """Old files have only the narrow field, and circle's codes are negative: max() fails."""
         narrow = code["deprecated_builtin_code"]
         is_wide = narrow in (0, self.schema.enums["BuiltinOperator"][_WIDE_CODE])
         number = code["builtin_code"] if is_wide else narrow

@@ -37,9 +37,7 @@ class Tensors:
         return value
 
     def parameter(self, index: int, argument: Value | None) -> Value:
-        """An input of a graph. A runtime gives it the shape of its `argument`, whatever the file
-        declares.
-        """
+        """A graph input. A runtime gives it its `argument`'s shape, whatever the file says."""
         value = self.input(index)
         if argument and value.type.shape and self.source.marks_ranks and not self.is_sure(index):
             value.type = value.type.with_shape(

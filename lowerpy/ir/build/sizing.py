@@ -18,9 +18,7 @@ from lowerpy.ir.value import Value, constant
 
 
 def sizes(shape: Iterable[Size], *sources: Value) -> Value:
-    """An int32 vector of sizes. Dynamic ones are computed at run time from the
-    shapes of `sources`.
-    """
+    """An int32 vector of sizes. Dynamic ones are computed from the shapes of `sources`."""
     shape = tuple(shape)
     if Dim not in map(type, shape):
         return ints(shape)
@@ -84,9 +82,7 @@ def _sum_of_product(value: Value, factor: Size, rest: Size, sources: Sequence[Va
 
 
 def reshape(x: Value, shape: Iterable[Size], *sources: Value) -> Value:
-    """`x` in `shape`. More than one dynamic size takes run-time arithmetic on the shapes of x and
-    `sources`.
-    """
+    """`x` in `shape`. Several dynamic sizes are computed from the shapes of x and `sources`."""
     shape = tuple(shape)
     if shape == x.type.shape:
         return x
@@ -113,9 +109,7 @@ def broadcast(x: Value, shape: Iterable[Size], *sources: Value) -> Value:
 
 
 def shaped(y: Value, shape: Iterable[Size]) -> Value:
-    """The new value `y`, typed with the sizes that its operator's definition promises and inference
-    misses.
-    """
+    """The new value `y`, with the sizes that its operator promises and inference misses."""
     shape = tuple(shape)
     if not y.type.shape_may_equal(shape):
         raise InvalidModel(

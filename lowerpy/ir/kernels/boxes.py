@@ -6,9 +6,7 @@ from lowerpy.ir.types import Array
 
 
 def suppress(boxes: Array, scores: Array, eligible: Array, limit: int, overlap: float) -> Array:
-    """The indices of at most `limit` boxes, best first, that overlap no better one by `overlap` or
-    more.
-    """
+    """The indices of up to `limit` boxes, best first, that no better box overlaps by `overlap`."""
     low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
     areas = (high - low).prod(1)
     left = np.argsort(-scores, kind="stable")

@@ -93,9 +93,7 @@ def _convolve_channels(windows: Array, w: Array) -> Array:
 def scatter(
     x: Array, w: Array, stride: Sizes, dilation: Sizes, before: Sizes, sizes: Sizes
 ) -> Array:
-    """A transposed convolution by a filter [outputs, *window, inputs], cut to `sizes` from
-    `before`.
-    """
+    """A transposed convolution by [outputs, *window, inputs], cut to `sizes` from `before`."""
     window, lead = w.shape[1:-1], [max(-cut, 0) for cut in before]
     spans = [(n - 1) * step + 1 for n, step in zip(x.shape[1:-1], stride)]
     reach = [

@@ -22,9 +22,7 @@ class Resize(Op):
         return x.type.with_shape([batch, height, width, channels])
 
     def positions(self, old: int, new: int) -> Array:
-        """Where each sample falls, counted from the image's edge; in float32, to round as runtimes
-        do.
-        """
+        """Each sample's distance from the image's edge, in float32, to round as runtimes do."""
         corners = int(self.align_corners and new > 1)
         scale = np.float32(old - corners) / np.float32(new - corners)
         return (np.arange(new, dtype=np.float32) + 0.5 * self.half_pixel_centers) * scale

@@ -96,9 +96,7 @@ class TensorScatterND(Op):
 
 
 class TensorUpdateSlice(AnyOrder):
-    """`x` with `update` written at `start`, which is moved as far as it takes for the update to
-    fit.
-    """
+    """`x` with `update` written at `start`, which is clamped so that the update fits."""
 
     only_moves = True
     per_axis = (2,)
@@ -117,9 +115,7 @@ class TensorUpdateSlice(AnyOrder):
 
 
 class TensorOneHot(Op):
-    """A new `axis` of length `depth`: `on` at the index and `off` elsewhere, also for one out of
-    range.
-    """
+    """A new `axis` of length `depth`: `on` at the index, if in range, and `off` elsewhere."""
 
     axis: int
     only_moves = True

@@ -89,9 +89,7 @@ def exact_convolution(
 
 
 class DynamicQuantize(Composite):
-    """`x` as uint8 over its own range, which is widened to take in 0; then the scale and the zero
-    point.
-    """
+    """`x` as uint8 over its own range, widened to include 0; then the scale and zero point."""
 
     def expand(self, x: Value) -> list[Value]:
         low, high = (

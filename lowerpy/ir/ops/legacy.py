@@ -67,9 +67,7 @@ class Reduce(Composite):
         return _reduced(x, TensorReduce(self.axes, self.func), self.keep_dims, like)
 
     def evaluate(self, x: Any) -> Any:
-        """Directly, since building the expansion on each run is a quarter of a
-        transformer's time.
-        """
+        """Computed directly: building the expansion took a quarter of a transformer's time."""
         y = TensorReduce(self.axes, self.func).evaluate(x)
         return y if self.keep_dims else y.squeeze(self.axes)
 

@@ -54,9 +54,7 @@ class MatMul(Op):
 
 
 class RFFT2D(Op):
-    """The Fourier transform of the last two axes, cut or padded to `lengths`; the last keeps its
-    first half.
-    """
+    """The real Fourier transform of the last two axes, each cut or padded to `lengths`."""
 
     def infer(self, x: Value, lengths: Value) -> TensorType:
         rows, columns = sizes_in(lengths)

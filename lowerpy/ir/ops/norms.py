@@ -12,9 +12,7 @@ def _inverse_rms(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
 
 
 class Standardize(Composite, AlongAxes):
-    """(x - mean) / sqrt(variance + epsilon) over `axes`: layer, group and instance norm before
-    their scale.
-    """
+    """(x - mean) / sqrt(variance + epsilon) over `axes`: a norm layer before its scale."""
 
     epsilon: float
 

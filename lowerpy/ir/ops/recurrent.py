@@ -1,6 +1,4 @@
-"""Recurrent layers in TFLite's form: their state is a variable operand, which they
-update in place.
-"""
+"""Recurrent layers in TFLite's form, which update their variable operands in place."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -201,9 +199,7 @@ def _clipped(x: Array, limit: float) -> Any:
 
 
 class SVDF(Recurrent):
-    """Filter each input into a sliding memory, filter that over time, and sum each
-    `rank` filters.
-    """
+    """Filter inputs into a sliding memory, filter that over time, and sum `rank` filters."""
 
     rank: int
     state_at = (4,)

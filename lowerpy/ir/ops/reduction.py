@@ -55,9 +55,7 @@ class TensorReduce(AlongAxes):
 
 
 class TensorArgReduce(Op):
-    """The first index of the greatest (MAX) or least (MIN) element along `axis`,
-    which is dropped.
-    """
+    """The first index of the greatest (MAX) or least (MIN) element; `axis` is dropped."""
 
     func: ReduceFunc
     axis: int

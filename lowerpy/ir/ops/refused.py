@@ -1,6 +1,4 @@
-"""The stand-in for an operator that an importer could not read, so that the rest can still be
-looked at.
-"""
+"""The stand-in for an operator that could not be imported, so that the rest can be viewed."""
 
 from collections.abc import Mapping
 from typing import Any

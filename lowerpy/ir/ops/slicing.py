@@ -125,9 +125,7 @@ class TensorSlice(AnyOrder):
 
 
 class TensorStridedSlice(Op):
-    """Python's indexing. Bit i of a mask makes entry i an open bound, `...`, `None` or a plain
-    index.
-    """
+    """Python indexing. Bit i of a mask makes entry i an open bound, `...`, `None` or an index."""
 
     begin_mask: int = 0
     end_mask: int = 0

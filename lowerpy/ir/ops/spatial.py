@@ -95,9 +95,7 @@ class Windowed(Activated, kw_only=True):
 
 
 class Linear(Activated):
-    """An op on (x, weights, bias, ...), with one bias for each channel of the result, its last
-    axis.
-    """
+    """An op on (x, weights, bias, ...), with a bias for each channel of the last axis."""
 
     # The axis of the weights that runs over the result's channels.
     output_axis: ClassVar[int] = 0

@@ -1,6 +1,4 @@
-"""Normal forms of float arithmetic, so that one rule covers every order in which a formula is
-spelled.
-"""
+"""Normal forms of float arithmetic, so that one rule covers every spelling of a formula."""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -20,9 +18,7 @@ _LARGEST_COEFFICIENT = 2.0**20
 
 
 class Polynomial:
-    """A value as a sum of products of atoms: values that are shared, or that arithmetic does not
-    make.
-    """
+    """A value as a sum of products of atoms: shared values, or ones not made by arithmetic."""
 
     def __init__(self, value: Value) -> None:
         self._numbers: list[float] = []
@@ -36,9 +32,7 @@ class Polynomial:
         )
 
     def is_close(self, found: float, expected: float) -> bool:
-        """Within the rounding of the source's constants, which in a float16 model have three
-        digits.
-        """
+        """Within the rounding of the source's constants, which is three digits in float16."""
         with np.errstate(over="ignore"):
             from_float16 = all(float(np.float16(n)) == n for n in self._numbers)
         return abs(found - expected) <= abs(expected) * (1e-3 if from_float16 else 1e-5)
@@ -79,9 +73,7 @@ class Polynomial:
 
 
 def polynomial_of(value: Value) -> Polynomial:
-    """As `Polynomial`, for an operand: a shared value, or one with a fused
-    activation, is an atom.
-    """
+    """`Polynomial` for an operand: it is an atom if it is shared or has a fused activation."""
     result = Polynomial(value)
     if not operands(value, ops.Eltwise):
         result.terms = {(value,): 1.0}
@@ -117,9 +109,7 @@ class Affine(NamedTuple):
 
     @staticmethod
     def of(node: Node) -> "Affine | None":
-        """What one node does before its activation, if that is affine and broadcasts nothing but a
-        constant.
-        """
+        """What a node does before its activation, if affine and only a constant broadcasts."""
         y = node.outputs[0]
         if not isinstance(node.op, AFFINE) or y.dtype is not DType.FLOAT32 or node.is_quantized:
             return None

@@ -15,9 +15,7 @@ _CLAMPS = {clamp.bounds: clamp for clamp in (ops.ReLU, ops.ReLU6, ops.ReLUN1To1)
 
 
 def in_place_of(node: Node, y: Value, context: Context, factor: float = 1) -> Value | None:
-    """y * factor under the node's activation, if the target runs y's op and the node broadcast
-    nothing more.
-    """
+    """y * factor under the node's activation, if the target runs y's op at the same shape."""
     if not (y.node and y.type == node.output.type and context.target.supports(y.node)):
         return None
     activation = node.op.activation if isinstance(node.op, Activated) else None
@@ -25,9 +23,7 @@ def in_place_of(node: Node, y: Value, context: Context, factor: float = 1) -> Va
 
 
 def clamped(value: Value) -> tuple[Value, float, float]:
-    """`value` as min(max(x, low), high), through at most two ops, of which the first
-    may be shared.
-    """
+    """`value` as min(max(x, low), high), through up to two ops. The first may be shared."""
     low, high = -math.inf, math.inf
     for step in range(2):
         if value.node is None or value.node.is_quantized or (step and value.uses > 1):
@@ -142,9 +138,7 @@ def replace_power(op: Op, x: Value, exponent: Value, *, node: Node) -> Value | N
 def recognize_rsqrt(
     op: ops.EltwiseDiv, a: Value, b: Value, *, node: Node, context: Context
 ) -> Value | None:
-    """a / sqrt(v + epsilon)  ->  a * rsqrt(v + epsilon), where a is 1 or each root divides many
-    elements.
-    """
+    """a / sqrt(v + eps)  ->  a * rsqrt(v + eps), where a is 1 or each root serves many elements."""
     if b.dtype is not DType.FLOAT32 or not (inside := operands(b, ops.EltwiseSqrt)):
         return None
     # XNNPACK's rsqrt of zero is NaN, not infinity.
@@ -186,9 +180,7 @@ def recognize_softmax(
 def drop_softmax_guard(
     op: Op, condition: Value, fill: Value, y: Value, *, node: Node
 ) -> Value | None:
-    """isnan(y) ? fill : y  ->  y, for y = softmax(a @ b + mask) where the mask leaves each row an
-    entry.
-    """
+    """isnan(y) ? fill : y  ->  y, for y = softmax(a @ b + mask) with no row fully masked."""
     match y.node, operands(condition, ops.EltwiseNotEqual, shared=True):
         case Node(ops.TensorSoftmax(axis), (scores,)), (p, q) if (
             p is q is y and y.type == node.output.type

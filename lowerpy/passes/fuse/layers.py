@@ -32,9 +32,7 @@ _FEATURES = (ops.Linear, ops.GELU, ops.HardSwish, ops.Clamp, ops.Sigmoid, ops.Ta
 
 
 def scale_weights(w: Value, factors: Array, axis: int) -> Value | None:
-    """w * factors along `axis`, unless that would copy shared weights, or round or widen narrow
-    ones.
-    """
+    """w * factors along `axis`, unless shared weights get copied or narrow ones changed."""
     source = stored(w)
     if source is None or (max(w.uses, source.uses) > 1 and source.data.size > SMALL):
         return None
@@ -109,9 +107,7 @@ def fold_affine_into_layer(op: Op, *inputs: Value, node: Node) -> Value | None:
 def fold_affine_into_next_layer(
     op: ops.Linear, x: Value, w: Value, *others: Value, node: Node
 ) -> Value | None:
-    """layer(x * s + t, w, b)  ->  layer(x, w * s, b + w @ t); under padding, t stays behind as x +
-    t / s.
-    """
+    """layer(x * s + t, w, b)  ->  layer(x, w * s, b + w @ t). With padding, x + t / s stays."""
     trail = Trail.behind(x)
     affine = Affine.behind(trail.source)
     if not affine.steps or not build.all_constant(w) or w.data.size > _MAX_WEIGHTS_FOR_INPUT:
@@ -248,9 +244,7 @@ def drop_reshape_before_dense(
 def drop_reshape_after_dense(
     op: Op, y: Value, *shape: Value, node: Node, context: Context
 ) -> Value | None:
-    """reshape(dense(x))  ->  dense(x) that keeps the leading axes of x, where the reshape restores
-    those.
-    """
+    """reshape(dense(x))  ->  dense(x) with keep_dims, where the reshape restores x's axes."""
     if not (y.node and isinstance(y.op, ops.FullyConnected)) or y.uses > 1:
         return None
     kept = y.op.replace(keep_dims=True)

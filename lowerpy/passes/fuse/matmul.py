@@ -46,9 +46,7 @@ def merge_matmul_scales(op: Op, a: Value, b: Value, *, node: Node) -> Value | No
 def fold_transpose_into_matmul(
     op: ops.MatMul, a: Value, b: Value, *, node: Node, context: Context
 ) -> Value | None:
-    """a @ transpose(b)  ->  a flag on the product, where the transpose swaps the last two axes and
-    no others.
-    """
+    """a @ transpose(b)  ->  a flag on the product, where only the last two axes swap."""
     for side, flag in enumerate(("transpose_a", "transpose_b")):
         x = node.inputs[side]
         if x.node and _swaps_last_axes(x):

@@ -1,6 +1,4 @@
-"""Recognise normalisations and the rotary position embedding, for targets that have them as
-operators.
-"""
+"""Recognise normalisations and rotary embeddings, for targets that have such operators."""
 
 import numpy as np
 
@@ -27,9 +25,7 @@ def _inverse_rms(value: Value, x: Value) -> tuple[tuple[int, ...], float] | None
 def recognize_norm(
     op: Op, x: Value, factor: Value, *, node: Node, context: Context
 ) -> Value | None:
-    """x * rsqrt(mean(x * x) + epsilon)  ->  RMSNorm(x), or Standardize(z) where x
-    is z - mean(z).
-    """
+    """x * rsqrt(mean(x * x) + eps)  ->  RMSNorm(x), or Standardize(z) for x = z - mean(z)."""
     if x.dtype is not DType.FLOAT32 or (found := _inverse_rms(factor, x)) is None:
         return None
     axes, epsilon = found

@@ -11,9 +11,7 @@ from lowerpy.passes.simplify.slices import SLICES, box_of
 
 @rule(ops.Reshaping, quantized=True)
 def transpose_before_reshapes(op: Op, x: Value, *shape: Value, node: Node) -> Value | None:
-    """reshape(transpose(reshape(x)))  ->  transpose(x), where the second reshape
-    undoes the first.
-    """
+    """reshape(transpose(reshape(x)))  ->  transpose(x), where the two reshapes cancel."""
     if not (isinstance(x.op, ops.TensorTranspose) and (middle := made_by(x, ops.TensorTranspose))):
         return None
     inner = middle.inputs[0]
@@ -33,9 +31,7 @@ def transpose_before_reshapes(op: Op, x: Value, *shape: Value, node: Node) -> Va
 
 @rule(ops.Standardize)
 def standardize_groups_in_place(op: ops.Standardize, x: Value) -> Value | None:
-    """Group norm on a reshape of x  ->  the same on x, with each group's mean taken from its
-    channels' means.
-    """
+    """Group norm on a reshape of x  ->  the same on x, from the means of its channels."""
     if not (before := made_by(x, ops.Reshaping)) or op.axes != tuple(range(2, x.rank)):
         return None
     image = before.inputs[0]
@@ -60,9 +56,7 @@ def standardize_groups_in_place(op: ops.Standardize, x: Value) -> Value | None:
 
 @rule(ops.TensorConcat)
 def transpose_for_phases(op: ops.TensorConcat, *parts: Value, node: Node) -> Value | None:
-    """The four phases x[:, :, i::2, j::2] of an input image, joined as channels  ->  a part of its
-    transpose.
-    """
+    """concat of an input image's four phases x[:, :, i::2, j::2]  ->  one transpose."""
     slices = [found for part in parts if (found := made_by(part, SLICES))]
     if op.axis != 1 or not len(slices) == len(parts) == 4:
         return None

@@ -1,6 +1,4 @@
-"""How the axes of a node's operands and results are tied together, where the node takes any axis
-order.
-"""
+"""How the axes of operands and results are tied, for nodes that take any axis order."""
 
 import itertools
 import operator

@@ -77,9 +77,7 @@ def _turn(graph: Graph, chosen: list[str]) -> None:
 
 
 def _images(graph: Graph, assume: bool) -> set[Value]:
-    """The inputs and outputs of rank 4 or 5 that are channels-first, by the convolutions or else by
-    `assume`.
-    """
+    """The channels-first inputs and outputs of rank 4 or 5, by convolutions or by `assume`."""
     layout = Layout(graph, frame_of)
     offers: Offers = {}
     for end in layout.spatial_ends:

@@ -21,9 +21,7 @@ def _transposes(graph: Graph) -> int:
 
 
 def _frame_if_exact(node: Node) -> Frame | None:
-    """Runtimes choose an integer reduction's kernel by its axes, and the kernels
-    round differently.
-    """
+    """Runtimes pick an integer reduction's kernel by its axes, and each rounds differently."""
     return None if isinstance(node.op, ops.TensorReduce) and node.is_quantized else frame_of(node)
 
 

@@ -120,9 +120,7 @@ def _named(name: str, order: Permutation) -> str:
 
 
 def _aligned(x: Value, labels: Labels, order: Permutation) -> Value:
-    """An operand of a lower rank, with the axes of length 1 that it no longer gets
-    by broadcasting.
-    """
+    """An operand of lower rank, with the unit axes that broadcasting no longer gives it."""
     spanned = itertools.dropwhile(lambda label: label not in labels, order)
     return build.unsqueeze(x, [axis for axis, label in enumerate(spanned) if label not in labels])
 

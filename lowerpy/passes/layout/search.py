@@ -181,9 +181,7 @@ class Layout:
     def flood(
         self, start: Tensor, order: Permutation, offers: Offers, past_agreed: bool = False
     ) -> dict[Site, Permutation]:
-        """The orders that sites would take if `order` spread from a tensor, up to those that have
-        it already.
-        """
+        """The orders that sites take as `order` spreads from a tensor, up to those that agree."""
         region: dict[Site, Permutation] = {}
         pending, reached = deque([(start, order)]), {start}
         while pending:
@@ -237,9 +235,7 @@ def _can_be_viewed(transpose: Node) -> bool:
 
 
 def _adopt_best_part(region: dict[Site, Permutation], on_tie: bool = False) -> bool:
-    """Give new orders to the start or the end of the region, whichever saves the most, and say if
-    any did.
-    """
+    """Reorder the region's start or end, whichever saves more, and say whether any changed."""
     if not region:
         return False
     sites = sorted(region, key=lambda site: site.position)

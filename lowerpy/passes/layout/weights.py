@@ -1,6 +1,4 @@
-"""A transpose that only reorders a layer's channels is free, once the layer's weights are in that
-order.
-"""
+"""Fold a transpose that only reorders a layer's channels into the layer's weights."""
 
 from collections.abc import Sequence
 
@@ -13,9 +11,7 @@ _LAYERS = (ops.FullyConnected, ops.Conv2D)
 
 
 def _trace(x: Value, shared_reshapes: bool = False) -> tuple[Value, list[Node]]:
-    """The value that `x` comes from by reshapes and element-wise functions, and those functions in
-    order.
-    """
+    """The value behind `x`'s reshapes and element-wise functions, and those functions."""
     functions: list[Node] = []
     while x.node and (not x.quant or x.quant.per_tensor):
         if isinstance(x.op, ops.Unary | ops.Recode) and x.uses == 1:
@@ -73,9 +69,7 @@ def permute_inputs_of_layer(
 
 @rule(ops.TensorTranspose, quantized=True)
 def permute_outputs_of_layer(op: ops.TensorTranspose, x: Value, *, node: Node) -> Value | None:
-    """transpose(unflatten(layer(x, w, b)))  ->  unflatten(layer(x, w and b with their outputs in
-    that order)).
-    """
+    """transpose(unflatten(layer(x, w, b)))  ->  unflatten(layer(x, w and b reordered))."""
     y, functions = _trace(x)
     if not (y.node and isinstance(y.op, _LAYERS) and y.uses == 1 and _is_ungrouped(y.node)):
         return None

@@ -29,9 +29,7 @@ _and, _or, _not = ops.EltwiseAnd(), ops.EltwiseOr(), ops.EltwiseNot()
 
 @rule(ops.EltwiseSelect)
 def select_by_arithmetic(op: Op, condition: Value, a: Value, b: Value) -> Value | None:
-    """select(c, a, b)  ->  b + c * (a - b) for integers, which wrap back, and
-    logic for booleans.
-    """
+    """select(c, a, b)  ->  b + c * (a - b) for integers, which wrap back; logic for booleans."""
     if a.dtype is DType.BOOL:
         return _or(_and(condition, a), _and(_not(condition), b))
     return b + cast(condition, a.dtype) * (a - b) if a.dtype in (DType.INT32, DType.INT64) else None
@@ -95,9 +93,7 @@ def divide_by_flooring(op: ops.EltwiseDiv, a: Value, b: Value) -> Value | None:
 
 @rule(ops.EltwiseFloorDiv)
 def floor_divide(op: Op, a: Value, b: Value, *, target: Target) -> Value | None:
-    """Floats  ->  floor(a / b). Integers  ->  a float32 estimate, corrected by its
-    exact remainder.
-    """
+    """Floats  ->  floor(a / b). Integers  ->  a float32 estimate, corrected by the remainder."""
     if a.dtype.is_float:
         return ops.EltwiseFloor()(a / b)
     if not target.has(ops.EltwiseFloorMod(), a.dtype.label):
@@ -264,9 +260,7 @@ def sum_shifted_copies(op: ops.TensorCumSum, x: Value) -> Value | None:
 
 @rule(ops.TensorCumSum)
 def sum_by_doubling(op: ops.TensorCumSum, x: Value) -> Value | None:
-    """cumsum  ->  add the element 1, 2, 4, ... places before; a zero in front stands for those that
-    are not.
-    """
+    """cumsum  ->  add the element 1, 2, 4, ... places before, or a leading zero if none."""
     axis, size = op.axis, x.shape[op.axis]
     if x.dtype is DType.INT64 and not isinstance(size, int):
         return None  # Its digits are cheaper.

@@ -102,9 +102,7 @@ class Fitter:
         return fired
 
     def may_stay(self, node: Node) -> bool:
-        """Whether a misfit is right for other readers, and the target will say that it cannot run
-        it.
-        """
+        """Whether a misfit is right for other readers, and the target fails on it loudly."""
         if isinstance(node.op, ops.Opaque) and node.op.custom:
             return True
         fallback = _next_for(node, self.target)

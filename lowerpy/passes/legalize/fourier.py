@@ -1,6 +1,4 @@
-"""Rewrites that do without complex numbers, by carrying the real and imaginary parts back to their
-transform.
-"""
+"""Rewrites that avoid complex numbers, by computing a transform's two parts separately."""
 
 import numpy as np
 
@@ -25,9 +23,7 @@ def take_part_first(op: Op, z: Value) -> Value | None:
 
 
 def _waves(count: int, length: int, size: int) -> Array:
-    """The first rows of the transform of `length` points, for `size` samples that are cut or padded
-    to it.
-    """
+    """The first rows of a `length`-point transform, for `size` samples cut or padded to it."""
     samples = np.arange(size)
     waves: Array = np.exp(-2j * np.pi / length * (np.arange(count)[:, None] * samples % length))
     return waves * (samples < length)

@@ -123,9 +123,7 @@ def update_by_gathering(op: Op, x: Value, update: Value, start: Value) -> Value:
 
 @rule(ops.TensorScatterND)
 def scatter_by_gathering(op: Op, indices: Value, updates: Value, shape: Value) -> Value:
-    """ScatterND  ->  a gather by the inverse of constant indices, or else a sum over all pairs or
-    sorted rows.
-    """
+    """ScatterND  ->  a gather for constant indices, else a sum over all pairs or sorted rows."""
     depth, shape = build.static_size(indices, -1), cast(shape, DType.INT32)
     sizes = [index_at(shape, axis) for axis in range(depth)]
     strides = [math.prod(sizes[axis:], start=ints(1)) for axis in range(depth + 1)]

@@ -66,9 +66,7 @@ def _is_sized_late(node: Node[Any]) -> bool:
 
 
 class Timing(IntEnum):
-    """When a runtime learns a shape: from the file, once the inputs' shapes are set, or during the
-    run.
-    """
+    """When a runtime learns a shape: from the file, from the inputs' shapes, or in the run."""
 
     FIXED, RESIZED, LATE = range(3)
 

@@ -67,9 +67,7 @@ def slice_with_strides(
 
 @rule(ops.TensorStridedSlice, quantized=True)
 def spell_out_slice(op: ops.TensorStridedSlice, x: Value, *bounds: Value) -> Value | None:
-    """A slice with `...`, new axes or too few entries  ->  one entry for each axis, and an
-    unsqueeze.
-    """
+    """A slice with `...`, new axes or too few entries  ->  a full one, and an unsqueeze."""
     count = build.static_size(bounds[0], 0)
     entries: list[int] = list(range(count))
     new = {at for at in entries if op.new_axis_mask >> at & 1 and not op.ellipsis_mask >> at & 1}
@@ -182,9 +180,7 @@ def tile_by_gathering(op: Op, x: Value, multiples: Value) -> Value:
 
 @rule(ops.TensorBroadcast)
 def broadcast_by_multiplying(op: Op, x: Value, shape: Value, *, node: Node) -> Value | None:
-    """broadcast(x)  ->  x * ones, up to the rank past which a product may need a
-    broadcast in turn.
-    """
+    """broadcast(x)  ->  x * ones, up to the rank at which a product needs a broadcast itself."""
     if x.dtype is DType.BOOL or node.output.rank > 4:
         return None
     return x * ops.TensorFill()(shape, constant(1, x.dtype))

@@ -15,9 +15,7 @@ from lowerpy.passes.target import Target
 
 @rule(Op, quantized=True)
 def compute_unsigned(op: Op, *inputs: Any, node: Node, target: Target) -> list[Value] | None:
-    """op(int8)  ->  int8(op(uint8)), at the same scales and with zero points that
-    are 128 higher.
-    """
+    """op(int8)  ->  int8(op(uint8)), with the same scales and zero points 128 higher."""
     if (
         elements(node) != {"qi8"}
         or not target.has(op, "qu8")
@@ -95,9 +93,7 @@ def scale_by_arithmetic(op: Op, x: Value, *, node: Node) -> Value | None:
 
 @rule(Op, quantized=True)
 def match_scales(op: Op, *inputs: Any, node: Node) -> Any:
-    """Requantize the operands of a join, or the result of any other op, so that the op sees one
-    scale.
-    """
+    """Requantize a join's operands, or another op's result, so that the op sees one scale."""
     y, data = node.outputs[0], data_positions(node)
     if len(data_operands(node)) == 1:
         return list(map(requantize, op.results(*inputs), node.outputs))

@@ -8,9 +8,7 @@ _equal, _less, _gather = ops.EltwiseEqual(), ops.EltwiseLess(), ops.TensorGather
 
 
 def _exchange(half: Value, reach: Value, x: Value, sources: Value) -> list[Value]:
-    """One stage of a bitonic network in which every pair is ordered the same way, so any length
-    will do.
-    """
+    """One stage of a bitonic network that orders all pairs alike, so any length will do."""
     last, places = x.rank - 1, positions(x, -1)
     within = places - places // (reach * 2) * (reach * 2)
     is_first_stage = cast(_equal(reach, half), DType.INT32)

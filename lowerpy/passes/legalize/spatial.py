@@ -215,9 +215,7 @@ def fold_depth_into_channels(
 
 
 def _cuts(op: ops.TransposedConvolution, node: Node) -> list[tuple[int, int]]:
-    """What a transposed convolution cuts from its full result along each axis; negative where it
-    adds.
-    """
+    """What a transposed convolution crops from its full result; negative where it pads."""
     (x, w, *_), sizes = node.inputs, node.output.shape[1:-1]
     window = op.window(w.static_shape)
     full = op.replace(padding="valid").sizes(x.shape[1:-1], window)
@@ -249,9 +247,7 @@ def crop_transposed_conv(
 def convolve_each_phase(
     op: ops.TransposedConvolution, x: Value, w: Value, bias: Any, shape: Any, *, node: Node
 ) -> Value | None:
-    """A transposed convolution  ->  a plain one with channels for each phase of the stride,
-    interleaved.
-    """
+    """A transposed convolution  ->  a plain one with channels for each phase, interleaved."""
     if not _scales_follow_channels(op, w):
         return None
     count, window, stride = len(op.stride), op.window(w.static_shape), op.stride

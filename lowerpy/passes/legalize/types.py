@@ -194,9 +194,7 @@ def find_maximum_by_digits(op: ops.TensorReduce, x: Value) -> Value | None:
 
 
 def _is_rounded_for(x: Value, dtype: DType) -> bool:
-    """Whether the floats are clip(round(...) + zero point), and so whole numbers that `dtype`
-    holds.
-    """
+    """Whether the floats are clip(round(...) + zero point): whole numbers that fit `dtype`."""
     for kind in (ops.EltwiseMin, ops.EltwiseMax, ops.EltwiseAdd):
         while x.node and isinstance(x.op, ops.Reshaping):
             x = x.node.inputs[0]

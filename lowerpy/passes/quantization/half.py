@@ -1,6 +1,4 @@
-"""Compute a float16 model in float32, as the runtimes do, while its weights and interface stay
-float16.
-"""
+"""Compute a float16 model in float32, as runtimes do. Weights and interface stay float16."""
 
 from collections import Counter
 from functools import cache
@@ -27,9 +25,7 @@ def widen_float16(graph: Graph, context: Context) -> Counter[str]:
 
     @rule(Op)
     def widen_op(op: Op, *inputs: Value | None, node: Node) -> list[Value] | None:
-        """op(float16)  ->  float16(op(float32)), with no rounding between one such
-        op and the next.
-        """
+        """op(float16)  ->  float16(op(float32)), with no rounding between two such ops."""
         if not any(x.dtype is _HALF for x in node.operands) or op.graphs or op.has_effects:
             return None
         if isinstance(op, ops.Cast):

@@ -1,6 +1,4 @@
-"""Turn dynamically quantized products into hybrid operators: float data, int8 weights, quantized
-inside.
-"""
+"""Turn dynamically quantized products into hybrid operators: float data and int8 weights."""
 
 import numpy as np
 
@@ -39,9 +37,7 @@ def _rounded(x: Value) -> Value:
 
 
 def _hybrid_layer(op: ops.Conv2D, x: Value, w: Value) -> Value:
-    """op(x, w), with x rounded as the source rounds it, for int8 weights with a scale for each
-    channel.
-    """
+    """op(x, w) for per-channel int8 weights, with x rounded as the source rounds it."""
     assert w.quant
     grouped = op.groups(x, w) > 1
     if grouped and w.shape[-1] == 1:

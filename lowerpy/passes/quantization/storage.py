@@ -1,6 +1,4 @@
-"""Move data while it is still narrow: Dequantize sinks below the ops that only move it, and
-Quantize rises.
-"""
+"""Move data while it is narrow: Dequantize sinks below data movement, and Quantize rises."""
 
 from collections import Counter
 
@@ -119,9 +117,7 @@ def sink_dequantize(op: Op, *inputs: Value, node: Node, target: Target) -> list[
 def gather_with_scales(
     op: ops.TensorGather, table: Value, indices: Value, *, target: Target
 ) -> Value | None:
-    """dequantize(table)[i]  ->  (table[i] - zero_points[i]) * scales[i], for a table with many
-    scales.
-    """
+    """dequantize(table)[i]  ->  (table[i] - zero_points[i]) * scales[i], for many scales."""
     for q in operands(table, ops.Dequantize, shared=True):
         quant = q.quant
         if (
@@ -144,9 +140,7 @@ def gather_with_scales(
 
 @rule(ops.TensorReinterpret, quantized=True)
 def hoist_reinterpret(op: ops.TensorReinterpret, x: Value) -> Value | None:
-    """Integers that are moved bare, and given a scale afterwards, have that scale
-    from the start.
-    """
+    """reinterpret(move(integers))  ->  move(reinterpret(integers))."""
     for source in operands(x, ops.TensorReinterpret, shared=True):
         return source if source.quant == op.quant else op(source)
     node = x.node
@@ -180,9 +174,7 @@ def hoist_quantize(op: ops.Quantize, x: Value, *, target: Target) -> Value | Non
 
 @rule(ops.Quantize, ops.Dequantize, quantized=True)
 def skip_lossless_step(op: Op, x: Value, *, node: Node, target: Target) -> Value | None:
-    """quantize(dequantize(q))  ->  q or a requantization; a change between int8 and uint8 is
-    skipped too.
-    """
+    """quantize(dequantize(q))  ->  q or a requantization; so too between int8 and uint8."""
     if isinstance(op, ops.Quantize) and x.type == node.output.type:
         return x
     is_data = is_activation(node.output, target.prefers.activations)

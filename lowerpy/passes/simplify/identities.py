@@ -78,9 +78,7 @@ def merged_cast(x: Value, dtype: DType) -> Value | None:
 
 @rule(ops.Cast)
 def merge_casts(op: ops.Cast, x: Value) -> Value | None:
-    """cast(cast(x))  ->  cast(x) where the first loses nothing, and a cast to x's
-    own type  ->  x.
-    """
+    """cast(cast(x))  ->  cast(x) where the first is lossless; a cast to x's own type  ->  x."""
     return x if x.dtype is op.dtype else merged_cast(x, op.dtype)
 
 

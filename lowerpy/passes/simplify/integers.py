@@ -1,6 +1,4 @@
-"""Index arithmetic in int32, which every runtime takes, wherever it provably gives
-what int64 does.
-"""
+"""Index arithmetic in int32, which every runtime takes, where it provably equals int64's."""
 
 from collections import Counter
 
@@ -63,9 +61,7 @@ def narrow_to_int32(op: Op, *inputs: Value | None, node: Node) -> list[Value] | 
 
 
 def recompute_sizes(graph: Graph, context: Context) -> Counter[str]:
-    """Take dynamic sizes straight from the shapes of the graph's inputs, in int32 and once for each
-    vector.
-    """
+    """Compute dynamic sizes from the graph inputs' shapes, in int32 and once for each vector."""
     if all(x.type.is_static for x in graph.inputs):
         return Counter()
     vectors: dict[tuple[Size, ...], Value] = {}

@@ -64,9 +64,7 @@ def made_by(x: Value, kind: type[Op] | tuple[type[Op], ...]) -> Node | None:
 
 @rule(*_KEEP_ORDER, quantized=True)
 def drop_idle_op(op: Op, x: Value, *others: Value, node: Node) -> Value | None:
-    """A slice of everything, a pad of nothing, a sum of one element and the like  ->  x, or a
-    reshape of it.
-    """
+    """A full slice, an empty pad, a sum of one element and the like  ->  x, or a reshape."""
     if len(node.outputs) > 1 or node.output.size != x.size or not node.keeps_storage:
         return None
     if isinstance(op, ops.TensorStridedSlice) and min(others[2].ints(), default=1) < 0:
@@ -97,9 +95,7 @@ def merge_reshapes(op: Op, x: Value, shape: Value | None = None, *, node: Node) 
 
 @rule(ops.TensorSqueeze, ops.TensorUnsqueeze)
 def merge_squeezes(op: Op, x: Value, *, node: Node) -> Value | None:
-    """A chain of squeezes and unsqueezes  ->  the shortest one, where the sizes are too dynamic to
-    reshape.
-    """
+    """A chain of squeezes and unsqueezes  ->  the shortest, if too dynamic for a reshape."""
     length = 1
     while length <= MAX_RANK and (before := made_by(x, (ops.TensorSqueeze, ops.TensorUnsqueeze))):
         x, length = before.inputs[0], length + 1
@@ -135,9 +131,7 @@ def reshape_for_transpose(op: ops.TensorTranspose, x: Value, *, node: Node) -> V
 
 @rule(ops.Eltwise)
 def sink_squeeze(op: Op, *inputs: Value, node: Node) -> Value | None:
-    """f(squeeze(x), constant)  ->  squeeze(f(x, constant)), where f can fuse with a convolution
-    before it.
-    """
+    """f(squeeze(x), constant)  ->  squeeze(f(x, constant)), so f can fuse with a convolution."""
     y = node.output
     varying = [x for x in inputs if not x.is_constant]
     # Narrowing moves a cast to int64 the other way.

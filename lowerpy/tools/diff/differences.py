@@ -184,9 +184,7 @@ def _described(node: Node) -> str:
 
 
 def _stored_options(node: Node) -> dict[str, Any]:
-    """What a TFLite or circle file says of an operator's kernel, which the IR carries and does not
-    interpret.
-    """
+    """What a TFLite or circle file says of an operator's kernel, and the IR only carries."""
     if (stored := node.stored) is None:
         return {}
     intermediates = {f"intermediate {at}": x.quant for at, x in enumerate(stored.intermediates)}

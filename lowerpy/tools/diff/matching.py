@@ -22,9 +22,7 @@ class Matching:
         self.weights = {node: _weights(node) for node in (*first.nodes, *second.nodes)}
 
     def match(self, outputs: Iterable[tuple[Value, Value]]) -> None:
-        """Sure evidence goes first, so that a node which is gone cannot take its
-        sibling's partner.
-        """
+        """Sure evidence goes first, so that a removed node cannot take its sibling's partner."""
         place, weights = self._place, self.weights.__getitem__
         sure: list[Key] = [
             lambda node: (place(node), weights(node), _label(node), _name(node)),

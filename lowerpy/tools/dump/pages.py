@@ -58,9 +58,7 @@ def dump(
 
 
 def pass_dumper(folder: PathLike) -> Callable[[Model, PassRecord], None]:
-    """An `after_pass` for `convert`, that writes the IR after the first pass and after each that
-    changes it.
-    """
+    """An `after_pass` that writes the IR after the first pass and after each that changes it."""
     count = 0
 
     def after_pass(model: Model, record: PassRecord) -> None:

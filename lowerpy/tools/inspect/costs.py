@@ -50,9 +50,7 @@ def parameters_behind(graph: Graph) -> dict[Value, int]:
 
 
 def layers(graph: Graph) -> Iterator[Layer]:
-    """Weights count towards the layer that uses them, even if they are dequantized or transposed
-    first.
-    """
+    """Weights count towards the layer that uses them, even if dequantized or transposed."""
     carried = parameters_behind(graph)
     groups: dict[int, list[Node]] = {}
     for node in graph.nodes:
@@ -83,9 +81,7 @@ def operator_of(node: Node) -> str:
 
 
 def multiply_adds(node: Node) -> Size:
-    """Those of convolutions, matrix products and recurrent layers, next to which the
-    rest is small.
-    """
+    """Only convolutions, matrix products and recurrent layers count; the rest is small."""
     op, x = node.op, node.operands
     if isinstance(op, ops.TransposedConvolution):
         return dims.product(x[0].shape[:-1]) * x[1].size

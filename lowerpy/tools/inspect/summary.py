@@ -121,9 +121,7 @@ def _storage(value: Value) -> object:
 
 
 def with_batch_of_one(model: Model) -> Model:
-    """Costs are given for one sample, so a dynamic first dimension is 1 where the
-    model allows it.
-    """
+    """Costs are for one sample, so a dynamic first dimension is 1 where the model allows."""
 
     def pinned(type: TensorType) -> TensorType:
         return (

@@ -64,9 +64,7 @@ def _recipe(job: Job) -> list[object]:
 
 
 def _is_unchanged(path: str, known: list[int]) -> bool:
-    """The file is read only if its times have changed, as after a fresh checkout; they are then
-    noted anew.
-    """
+    """The file is read only if its times have changed, as after a checkout; they are noted."""
     status = status_of(path)
     if status != known[:-1] and status[0] == known[0] and checksum_of(path) == known[-1]:
         known[:-1] = status

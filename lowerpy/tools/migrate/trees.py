@@ -171,9 +171,7 @@ def _checked_script(path: Path) -> str:
 
 
 def _models_under(source: Path, destination: Path) -> list[str]:
-    """Relative paths. Links are followed, but not round in a circle; hidden entries are passed
-    over.
-    """
+    """Relative paths. Links are followed, except in cycles, and hidden entries are skipped."""
 
     def refuse(error: OSError) -> None:
         raise InvalidInput(f"cannot list {error.filename}: {error.strerror}")

@@ -1,6 +1,4 @@
-"""The process that converts: a request on each line of its input, and a reply on each line of its
-output.
-"""
+"""The process that converts: it reads a request a line, and writes a reply a line."""
 
 import json
 import os
@@ -46,9 +44,7 @@ class Script:
         verify_ir(model)
 
     def helpers(self) -> list[str]:
-        """The modules beside the script that it has imported, since a change in
-        them is one in it.
-        """
+        """The modules beside the script that it imported, since their changes count as its."""
         files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
         return [file for file in files if file and Path(file).parent == self.folder]
 
@@ -95,9 +91,7 @@ def convert_one(
 def _compared(
     witnesses: list[Model | str], destination: str, settings: dict[str, Any]
 ) -> "Verification":
-    """With the first witness that runs: a source may have custom operators that only the script
-    explains.
-    """
+    """With the first reference that runs, since only the script may know a custom operator."""
     from lowerpy.tools.verify import verify_conversion
 
     for witness in witnesses[:-1]:

@@ -64,9 +64,7 @@ def _fixed(shape: Shape) -> tuple[int | None, ...]:
 
 
 class Entry(NamedTuple):
-    """An entry point of both models: its signature's key unless it is the main one, and each
-    graph's index.
-    """
+    """An entry point of both models: its key unless it is the main one, and its graphs' indices."""
 
     key: str
     source: int

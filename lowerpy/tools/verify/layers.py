@@ -58,9 +58,7 @@ class Twin(NamedTuple):
 
 
 def twins(source: Graph, converted: Graph) -> dict[Value, Twin]:
-    """The results in `converted` that have a twin: one of their name, or in their place if it has
-    none.
-    """
+    """The results in `converted` with a twin: one of their name, or unnamed in their place."""
     named: dict[str, Value | None] = {}
     results = [[y for node in graph.nodes for y in node.outputs] for graph in (source, converted)]
     for value in results[0]:
@@ -114,17 +112,13 @@ def _own_precision(node: Node) -> Precision:
 
 
 def _is_made_up(name: str) -> bool:
-    """The writer names a tensor without a name after its op, so that namesakes
-    need not be twins.
-    """
+    """The writer names an unnamed tensor after its op, so namesakes need not be twins."""
     stem, _, number = name.rpartition("_")
     return not name or (number.isdigit() and hasattr(ops, stem))
 
 
 def _is_copy(node: Node, old: Node, same: Mapping[Value, Value]) -> bool:
-    """Whether the node is the source's op on the source's tensors, with constants of the same
-    types.
-    """
+    """Whether the node is the source's op on the source's tensors, with like-typed constants."""
     is_lookup = isinstance(node.op, ops.TensorGather | ops.EmbeddingLookup)
 
     def matches(x: Value | None, other: Value | None) -> bool:

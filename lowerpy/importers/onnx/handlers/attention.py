@@ -231,9 +231,7 @@ def multi_head_attention(
 
 
 def _rotated(x: Value, cos: Value, sin: Value, interleaved: int) -> Value:
-    """`x` [batch, heads, steps, width] with its first channels turned by angles [batch, steps,
-    pairs].
-    """
+    """Turn the first channels of [batch, heads, steps, width] by angles [batch, steps, pairs]."""
     turned = 2 * build.static_size(cos, -1)
 
     def doubled(table: Value) -> Value:

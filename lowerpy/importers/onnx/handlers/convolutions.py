@@ -135,9 +135,7 @@ def _spread(x: Value, axis: int, stride: int) -> Value:
 def _transposed_in_groups(
     x: Value, w: Value, bias: Value | None, slide: Sliding, groups: int
 ) -> Value:
-    """No target groups a transposed convolution, so spread the input and convolve with the mirrored
-    filter.
-    """
+    """No target groups a transposed convolution, so spread the input and mirror the filter."""
     inputs, outputs, *window = w.static_shape
     require(inputs % groups == 0, f"{inputs} channels do not divide into {groups} groups")
     pairs = [(0, 0), (0, 0)]

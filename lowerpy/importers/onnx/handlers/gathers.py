@@ -61,9 +61,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 def element_offsets(x: Value, indices: Value, axis: int) -> Value:
-    """Where in the flattened `x` each index along `axis` points, given its own place on the other
-    axes.
-    """
+    """Where each index along `axis` points in the flattened `x`, given its own position."""
     require(x.rank == indices.rank, "its data and indices differ in rank")
     axis = normalize_axis(axis, x.rank)
     others = offsets([build.ints(0) if a == axis else places(indices, a) for a in range(x.rank)], x)
@@ -78,9 +76,7 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 def row_offsets(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
-    """`x` with the axes that tuples of `indices` address merged into one, and the tuples as indices
-    of it.
-    """
+    """`x` with the axes that `indices` address merged into one, and the indices into that."""
     depth = build.static_size(indices, -1)
     require(
         0 <= batch_dims < indices.rank and 0 < batch_dims + depth <= x.rank,

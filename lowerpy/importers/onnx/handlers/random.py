@@ -58,9 +58,7 @@ def bernoulli(chance: Value, *, dtype: int = 0, seed: float | None = None) -> Va
 def multinomial(
     logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Value:
-    """The class whose logit is the greatest after adding Gumbel noise has the softmax's
-    distribution.
-    """
+    """The greatest logit after adding Gumbel noise follows the softmax's distribution."""
     batch, classes = logits.shape
     noise = ops.EltwiseLog()(
         -ops.EltwiseLog()(_draw(RandomUniform, seed, (batch, sample_size, classes), logits))

@@ -111,9 +111,7 @@ def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 
 
 
 def doublings(size: Size) -> Iterator[int]:
-    """1, 2, 4 and so on: the distances at which a prefix scan combines, to cover
-    `size` elements.
-    """
+    """1, 2, 4 and so on: the distances at which a prefix scan of `size` elements combines."""
     return (
         2**step for step in range(max(size - 1, 0).bit_length() if isinstance(size, int) else 31)
     )

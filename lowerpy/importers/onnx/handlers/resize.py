@@ -286,9 +286,7 @@ def _same(a: Value, b: Value) -> bool:
 def _resampled(
     x: Value, axes: dict[int, Axis], method: Method, exact: bool, outside: float | None = None
 ) -> Value:
-    """`outside` is the result where a sample falls outside the input, unless the border is to
-    repeat.
-    """
+    """`outside` is the result for samples outside the input, unless the border repeats."""
     # onnxruntime and PyTorch copy an image that keeps its shape, even under a scale such as 1.1.
     if not axes or (outside is None and all(_same(axis.old, axis.new) for axis in axes.values())):
         return x

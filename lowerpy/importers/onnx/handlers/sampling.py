@@ -19,9 +19,7 @@ _floor = ops.EltwiseFloor()
 
 
 def _weighted(image: Value, batch: Value, taps: Sequence[Sequence[Tap]]) -> list[Value]:
-    """The weighted neighbours in a channels-last image, for every choice of one tap
-    from each axis.
-    """
+    """The weighted neighbours in a channels-last image, for each combination of taps."""
     pixels, terms = flattened(image, image.rank - 1), []
     for chosen in itertools.product(*taps):
         indices, weights = zip(*chosen)

@@ -114,9 +114,7 @@ def _written(x: Value, part: Value, axis: int, start: Value) -> Value:
 
 
 def _assigned(x: Value, vectors: Sequence[Value], updates: Value, axis: int = 0) -> Value:
-    """`x` with `updates` on a grid, one axis at a time, so that only the vectors
-    have to be sorted.
-    """
+    """`x` with `updates` on a grid, axis by axis, so that only the vectors need sorting."""
     if axis == len(vectors):
         return updates
     vector, size = vectors[axis], x.shape[axis]
@@ -162,9 +160,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Value:
-    """Each place of the cache takes the update's element at its distance from the start, if there
-    is one.
-    """
+    """Each cache position takes the update's element at its distance from the start, if any."""
     axis = normalize_axis(axis, cache.rank)
     if mode == "linear" and starts and starts.size == cache.shape[0] == 1:
         return _written(cache, update, axis, starts)

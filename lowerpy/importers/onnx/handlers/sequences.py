@@ -1,6 +1,4 @@
-"""Sequences and optionals. No target has them, so their lengths and presence are
-worked out here.
-"""
+"""Sequences and optionals. No target has them, so they are worked out while importing."""
 
 from typing import Any
 

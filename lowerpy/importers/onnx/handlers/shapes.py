@@ -173,9 +173,7 @@ def tile(x: Value, repeats: Value) -> Value:
 
 
 def _swap_channel_groups(x: Value, first: dims.Size, second: dims.Size) -> Value:
-    """Channels-last `x`, whose channels run as (first, second), with them running as (second,
-    first).
-    """
+    """Channels-last `x`, with channels that ran as (first, second) now as (second, first)."""
     if 1 in (first, second):
         return x
     split = build.reshape(x, [dims.product(x.shape[:-1]), first, second])

@@ -1,6 +1,4 @@
-"""Fourier transforms, as products with a constant matrix: the targets' own take only
-powers of two.
-"""
+"""Fourier transforms as matrix products, since the targets' own take only powers of two."""
 
 import numpy as np
 
@@ -16,9 +14,7 @@ _LEAN = 2.0**-30
 
 
 def _basis(size: int, inputs: int, parts: int, inverse: bool, onesided: bool) -> Array:
-    """[outputs, parts of an output, inputs, parts of an input], where the parts are real and
-    imaginary.
-    """
+    """[outputs, parts, inputs, parts], where the parts are the real and imaginary ones."""
     require(
         size > 0 and parts in (1, 2),
         "its length is not positive, or its last axis is neither 1 nor 2",

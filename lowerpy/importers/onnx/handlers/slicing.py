@@ -65,9 +65,7 @@ def _bounds(x: Value | None, attribute: Ints) -> Sequence[int | Value]:
 
 
 def _cut(x: Value, axis: int, start: int | Value, stop: int | Value, step: int) -> Cut:
-    """One axis of a Slice as Python's slice, with small bounds and None for those
-    that cut nothing.
-    """
+    """One axis of a Slice as a Python slice, with None for bounds that cut nothing."""
     require(step != 0, "a step is 0")
     size = x.shape[axis]
     if step < 0:

@@ -39,9 +39,7 @@ def store_weights_as_int8(op: Op, w: Value, *indices: Value, node: Node) -> Valu
 
 @rule(ops.Quantize, quantized=True)
 def rescale_through_float(op: ops.Quantize, q: Value) -> Value | None:
-    """requantize(q)  ->  quantize(dequantize(q)), which is as fast in LiteRT and rounds as the
-    source does.
-    """
+    """requantize(q)  ->  quantize(dequantize(q)): as fast, and rounded as in the source."""
     return (
         op(ops.Dequantize()(q))
         if q.quant and is_activation(q) and op.quant != shifted(q, op.dtype)

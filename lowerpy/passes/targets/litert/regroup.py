@@ -45,9 +45,7 @@ def _is_plain(node: Node) -> bool:
 
 
 def _is_narrow(node: Node) -> bool:
-    """Whether the node is a plain convolution without groups that fills at most
-    half of the lanes.
-    """
+    """Whether the node is a plain, ungrouped convolution that fills at most half the lanes."""
     if not (isinstance(node.op, ops.Conv2D) and _is_plain(node)):
         return False
     x, w, _ = node.inputs
@@ -94,9 +92,7 @@ def convolve_phases(
     *,
     node: Node,
 ) -> Value | None:
-    """A transposed convolution  ->  a plain one with channels for each phase of the stride, then
-    unfolded.
-    """
+    """A transposed convolution  ->  a plain one with channels for each phase, unfolded."""
     (rows, columns), y = op.stride, node.output
     outputs, height, width, _ = w.static_shape
     if not _is_plain(node) or height < rows or width < columns or rows not in (1, columns):
@@ -286,9 +282,7 @@ def _widening(model: Model) -> Rule:
     def compute_pixels_together(
         op: ops.Conv2D, x: Value, w: Value, bias: Value | None, *, node: Node
     ) -> Value | None:
-        """A convolution with few outputs  ->  one that gives the outputs of several pixels as its
-        channels.
-        """
+        """A convolution with few outputs  ->  one whose channels are several pixels' outputs."""
         if (found := _filter_of(node)) not in widened:
             return None
         (pixels, weights), (*leading, _, outputs) = widened[found], node.output.shape
@@ -309,9 +303,7 @@ def _widening(model: Model) -> Rule:
 def pad_whole_rows(
     op: Op, x: Value, amounts: Value, fill: Value | None, *, node: Node
 ) -> Value | None:
-    """A pad of a tensor with one channel  ->  a pad without that axis, which copies rows and not
-    elements.
-    """
+    """A pad of one channel  ->  a pad without that axis, which copies rows and not elements."""
     if x.rank < 3 or node.output.static_shape[-1] != 1 or math.prod(x.static_shape) < LEAST_ROWS:
         return None
     if not node.keeps_storage:

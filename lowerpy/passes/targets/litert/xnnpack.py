@@ -1,6 +1,4 @@
-"""Respell what XNNPACK, LiteRT's default back end, would hand back to the slower
-built-in kernels.
-"""
+"""Respell what XNNPACK, LiteRT's default back end, would leave to the slower built-in kernels."""
 
 import functools
 import itertools
@@ -79,9 +77,7 @@ def broadcast_by_product(op: Op, x: Value, shape: Value, *, node: Node) -> Value
 def split_large_window(
     op: ops.DepthwiseConv2D, x: Value, w: Value, bias: Value | None
 ) -> Value | None:
-    """A large depthwise window  ->  a sum of dilated ones, each with two rows as far above its
-    centre as below.
-    """
+    """A large depthwise window  ->  a sum of dilated ones, each two rows about the centre."""
     _, height, width, _ = w.static_shape
     if (
         height * width <= _MAX_TAPS

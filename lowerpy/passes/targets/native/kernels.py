@@ -1,6 +1,4 @@
-"""What generated C++ runs. The Arm back end falls back on the portable kernels, so the two have one
-table.
-"""
+"""What generated C++ runs. The Arm back end falls back on the same kernels and table."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,4 @@
-"""Ways around the faults of onert 0.1.0 on tensors that turn out empty, as when a detector finds
-nothing.
-"""
+"""Ways around onert's faults on tensors that turn out empty, as when nothing is detected."""
 
 from collections.abc import Sequence
 

@@ -112,9 +112,7 @@ def size_arithmetic_late(op: Op, *inputs: Value, node: Node) -> Results:
 
 @rule(ops.Reshaping, quantized=True)
 def keep_reduced_axes(op: Op, x: Value, *rest: Value, node: Node) -> Results:
-    """reshape(reduce(x))  ->  reshape(copy(reduce(x))), which the writer cannot
-    make one operator.
-    """
+    """reshape(reduce(x))  ->  reshape(copy(reduce(x))), which the writer cannot merge."""
     if isinstance(x.op, ops.TensorReduce) and x.rank == 4 and x.op.axes not in ((1, 2), (3,)):
         return node.rebuilt(_copy(x), *rest)
     return None

@@ -46,9 +46,7 @@ def _has_even_strides(node: Node[ops.Windowed]) -> bool:
 
 
 def _sees_its_padding(node: Node[ops.Conv2D]) -> bool:
-    """Where the window is as large as the image and nothing is padded in front, onert computes one
-    pixel.
-    """
+    """onert computes one pixel where the window fills the image and nothing pads its front."""
     op, (x, w, _) = node.op, node.inputs
     window = w.shape[1:3]
     if op.padding != "same" or not x.type.with_shape(x.shape[1:3]).shape_may_equal(window):

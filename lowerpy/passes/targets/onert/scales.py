@@ -27,9 +27,7 @@ def _are_large_enough(node: Node) -> bool:
 def clear_dead_channels(
     op: ops.Linear, x: Value, w: Value, bias: Value | None, *rest: Any, node: Node
 ) -> Any:
-    """A channel whose 32-bit sum cannot reach one step of the result  ->  zeros, at an ordinary
-    scale.
-    """
+    """A channel whose sum cannot reach one step of the result  ->  zeros at a usual scale."""
     if not (x.quant and w.quant and w.is_constant and (not bias or bias.is_constant)):
         return None
     factors = multipliers(node)

@@ -8,9 +8,7 @@ from lowerpy.passes.targets.onert import empty, faults, kernels, scales, tuning
 
 
 def _stays_in_integers(node: Node, target: Target) -> bool:
-    """Fitting finds integer forms for int8 by way of uint8, and for some ops that
-    have no kernel.
-    """
+    """Fitting finds integer forms for int8 through uint8, and for some ops without a kernel."""
     return target.has(node.op, "qu8") or isinstance(
         node.op, ops.TransposedConv2D | ops.ReLU | ops.ReLU6
     )
