@@ -649,7 +649,9 @@ def _(p, kind):
     clips = p.one(0.0, 0.5), p.one(0.0, 0.25)
     x = _sequence(p, kind, steps, batch, inputs, time_major)
     if kind is ops.BidirectionalLSTM:
-        op = kind(time_major, p.flag(), *clips, activation=Activation.TANH)
+        # With merged outputs, LiteRT can differ on the later samples of a batch-major input.
+        merges = p.flag() and (time_major or batch == 1)
+        op = kind(time_major, merges, *clips, activation=Activation.TANH)
         return op, x, *layer(), *layer(), *states(), *states(), *[None] * 9
     scales = gates(cells, present=normalized and cells > 2)
     return kind(time_major, *clips), x, *layer(), *states(), *scales

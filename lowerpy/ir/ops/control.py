@@ -99,6 +99,9 @@ class Call(Nested):
     def expand(self, *arguments: Value) -> list[Value] | None:
         return None if self.has_effects else self.body.inline(*arguments)
 
+    def __hash__(self) -> int:
+        return hash((self.body, self.function))  # The options are a mapping.
+
 
 class Stateful(Op):
     """An op that reads or writes state which lasts between calls."""
@@ -206,6 +209,9 @@ class Opaque(Stateful):
         from lowerpy.ir.definitions.custom import spell_out
 
         return evaluate_values(spell_out(self, [x if x is None else constant(x) for x in arrays]))
+
+    def __hash__(self) -> int:
+        return hash(self.operator)  # The options may be a mapping.
 
     def __repr__(self) -> str:
         return f"Opaque({self.operator!r})"

@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from lowerpy.errors import Unsupported, said_of
 from lowerpy.formats.extras import form_of
-from lowerpy.ir import Model, Node, build, ops
+from lowerpy.ir import Model, Node, ops
 from lowerpy.ir.entries import entry_points
 from lowerpy.passes import fold
 from lowerpy.passes.findings import Findings
@@ -48,7 +48,6 @@ class Fitter:
         for guarded in self.guarded.values():
             guarded.limits += target.empty_limits
         self.misfits: dict[Node, Target] = {}
-        self.verdicts: dict[Hashable, bool] = {}
         self.is_verbatim = context.is_verbatim
 
     def is_own(self, node: Node) -> bool:
@@ -64,11 +63,7 @@ class Fitter:
         is_kept = (
             target.keeps and self.is_own(node) and target.keeps(node, self.context.made_for_target)
         )
-        if is_kept or (key := _plain_form(node)) is None:
-            return bool(is_kept) or target.supports(node)
-        if (verdict := self.verdicts.get((target, key))) is None:
-            verdict = self.verdicts[target, key] = target.supports(node)
-        return verdict
+        return bool(is_kept) or target.supports(node)
 
     def rules_for(self, node: Node) -> Iterator[Rule]:
         """The rules to try on a node. The driver draws the next only if the last one declined."""
@@ -188,19 +183,6 @@ def _next_for(node: Node, target: Target) -> Target | None:
 def _form(node: Node) -> Hashable:
     types = [x and (x.dtype, x.quant, x.is_constant) for x in node.inputs]
     return node.op.name, id(node.origin), *types
-
-
-def _plain_form(node: Node) -> Hashable:
-    """All that limits ask of the unquantized layers and arithmetic that large graphs repeat."""
-    op, operands = node.op, node.inputs
-    if not isinstance(op, (ops.Eltwise, ops.Linear)) or node.is_quantized:
-        return None
-    # A limit may read any known operand of arithmetic, but of weights only how they are stored.
-    weights = operands[1:3] if isinstance(op, ops.Linear) else ()
-    if weights and not build.all_constant(*weights):
-        return None
-    types = [x and (x if x.is_known and x not in weights else x.type) for x in operands]
-    return op, node.outputs[0].type, *types
 
 
 def _is_too_high_a_reshape(node: Node, target: Target) -> bool:
